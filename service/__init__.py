@@ -1,0 +1,1 @@
+"""Clustering as an HTTP service."""

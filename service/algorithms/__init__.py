@@ -1,0 +1,1 @@
+"""One short spec per route, and the steps that they all share."""

@@ -1,0 +1,26 @@
+"""The base classes of everything that crosses the wire."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Request(BaseModel):
+    """What callers send. Nothing is coerced, and unknown fields are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Answer(BaseModel):
+    """What callers receive. A field's docstring is its description in the OpenAPI file."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Notice(Answer):
+    """A warning: the answer stands, but the caller should know this."""
+
+    code: str = Field(examples=["dominant_column"])
+    """A stable name for the kind of warning."""
+    message: str
+    """What was noticed, and what to do about it."""

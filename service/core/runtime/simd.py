@@ -1,0 +1,189 @@
+"""Explicit vector registers for kernels.
+
+LLVM will not hold a block of accumulators in registers for a plain Numba loop. Values of the
+`Vector` type do stay there. They are as wide as the registers of the CPU that Numba compiles
+for, support `+ - * /` and comparisons lane by lane, and exist only inside kernels.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+"""Divide by an array's `itemsize` for the number of lanes."""
+
+_INDEX = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    """Numba's type for one register of `lanes` values, or for a comparison's mask."""
+
+    def __init__(self, element: Any, lanes: int = 0) -> None:
+        self.element = element
+        self.lanes = lanes or VECTOR_BYTES * 8 // element.bitwidth
+        super().__init__(f"Vector({element}x{self.lanes})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+register_model(Vector)(_VectorModel)
+
+
+def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function that kernels can call; `typer` returns its signature and emitter."""
+    declared: Callable[..., Any] = intrinsic(typer)
+    return declared
+
+
+def _call_llvm(builder: Any, name: str, operands: Any) -> Any:
+    """Call the LLVM intrinsic `name`, whose operands and result share one vector type."""
+    vector = operands[0].type
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, full_name), operands
+    )
+
+
+def _pointer(context: Any, builder: Any, array: Any, operands: Any) -> Any:
+    first = context.make_array(array)(context, builder, operands[0]).data
+    register = context.get_value_type(Vector(array.dtype))
+    return builder.bitcast(builder.gep(first, [operands[1]]), register.as_pointer())
+
+
+def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, len(lanes))(lanes))
+
+
+@_instruction
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Read a vector from a contiguous array, starting at a flat index. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, operands), align=1)
+
+    return Vector(array.dtype)(array, types.intp), emit
+
+
+@_instruction
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector to a contiguous array, starting at a flat index. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        builder.store(operands[2], _pointer(context, builder, array, operands), align=1)
+
+    return types.none(array, types.intp, Vector(array.dtype)), emit
+
+
+@_instruction
+def splat(_: Any, scalar: Any) -> Any:
+    """A vector with `scalar` in every lane."""
+    vector = Vector(types.unliteral(scalar))
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        seed = builder.insert_element(context.get_value_type(vector)(None), operands[0], _INDEX(0))
+        return _shuffle(builder, seed, [0] * vector.lanes)
+
+    return vector(vector.element), emit
+
+
+@_instruction
+def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """Per lane, `chosen` where the mask holds and `otherwise` elsewhere."""
+    return chosen(mask, chosen, chosen), lambda _, builder, __, operands: builder.select(*operands)
+
+
+@_instruction
+def mask_bits(_: Any, mask: Any) -> Any:
+    """A comparison's mask as an integer, lane 0 in the lowest bit."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        return builder.zext(builder.bitcast(operands[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@_instruction
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the CPU has it."""
+    return a(a, a, a), lambda _, builder, __, operands: _call_llvm(builder, "fmuladd", operands)
+
+
+def _lanewise(name: str) -> Callable[..., Any]:
+    def typer(_: Any, value: Any) -> Any:
+        return value(value), lambda _, builder, __, operands: _call_llvm(builder, name, operands)
+
+    return _instruction(typer)
+
+
+def _binary(combine: Callable[[Any, Any, Any], Any], is_mask: bool = False) -> Callable[..., Any]:
+    def typer(_: Any, a: Any, b: Any) -> Any:
+        outcome = Vector(types.boolean, a.lanes) if is_mask else a
+        return outcome(a, a), lambda _, builder, __, operands: combine(builder, *operands)
+
+    return _instruction(typer)
+
+
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def typer(_: Any, vector: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+            value = operands[0]
+            while (half := value.type.count // 2) > 0:
+                low = _shuffle(builder, value, list(range(half)))
+                value = combine(builder, low, _shuffle(builder, value, list(range(half, 2 * half))))
+            return builder.extract_element(value, _INDEX(0))
+
+        return vector.element(vector), emit
+
+    return _instruction(typer)
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return _binary(lambda builder, a, b: builder.fcmp_ordered(sign, a, b), is_mask=True)
+
+
+absolute = _lanewise("fabs")
+sqrt = _lanewise("sqrt")
+minimum = _binary(_lesser)
+maximum = _binary(_greater)
+lane_sum = _across_lanes(ir.IRBuilder.fadd)
+lane_min = _across_lanes(_lesser)
+lane_max = _across_lanes(_greater)
+
+
+def _define_operator(symbol: Callable[..., Any], instruction: Callable[..., Any]) -> None:
+    def choose(a: Any, b: Any) -> Any:
+        if isinstance(a, Vector) and a == b:
+            return lambda a, b: instruction(a, b)
+        return None
+
+    overload(symbol, strict=False, jit_options={"forceinline": True})(choose)
+
+
+_define_operator(operator.add, _binary(ir.IRBuilder.fadd))
+_define_operator(operator.sub, _binary(ir.IRBuilder.fsub))
+_define_operator(operator.mul, _binary(ir.IRBuilder.fmul))
+_define_operator(operator.truediv, _binary(ir.IRBuilder.fdiv))
+_define_operator(operator.lt, _comparison("<"))
+_define_operator(operator.le, _comparison("<="))
+_define_operator(operator.gt, _comparison(">"))
+_define_operator(operator.eq, _comparison("=="))
