@@ -1,0 +1,1 @@
+"""The spatial index and the searches that run on it."""

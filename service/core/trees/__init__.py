@@ -1,0 +1,1 @@
+"""Trees over rows: building them by merging, and reading them."""
