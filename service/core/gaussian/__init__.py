@@ -1,0 +1,1 @@
+"""Normal distributions: moments, rank, one normal, mixtures and soft k-means."""

@@ -1,0 +1,139 @@
+"""Weighted sums of deviations and of their products, over a cache-sized tile of rows.
+
+A tile holds rows as float64, padded with zero columns to a whole number of panels. A panel is
+two vector registers wide. Deviations are taken before any product, so nothing cancels however
+far the rows lie from the origin.
+"""
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.runtime import simd
+from service.core.runtime.compiler import inline_kernel, kernel
+
+LANES = simd.VECTOR_BYTES // 8
+PANEL = 2 * LANES
+
+
+def pad_columns(values: Floats) -> Floats:
+    """Copy `values`, as float64, with zeros after the last axis up to a whole number of panels."""
+    columns = values.shape[-1]
+    padded = np.zeros((*values.shape[:-1], padded_width(columns)))
+    padded[..., :columns] = values
+    return padded
+
+
+def padded_width(columns: int) -> int:
+    """The width of a tile for that many columns."""
+    return -(-columns // PANEL) * PANEL
+
+
+@inline_kernel
+def _add_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
+    """Add a panel's two vectors to an array, starting at a flat index."""
+    simd.store(array, index, simd.load(array, index) + low)
+    simd.store(array, index + LANES, simd.load(array, index + LANES) + high)
+
+
+@kernel
+def add_squares(
+    tile: Floats,  # (rows, width)
+    members: Ints,
+    weights: Floats,
+    count: int,
+    centers: Floats,  # (k, width)
+    group: int,
+    totals: Floats,  # (k, width)
+    squares: Floats,  # (k, 1, width)
+) -> None:
+    """Add w (x − c) to a group's `totals` and w (x − c)² to its `squares`.
+
+    x runs over the tile's rows named in `members[:count]`, and w over `weights[:count]`.
+    """
+    width = tile.shape[1]
+    for column in range(0, width, PANEL):
+        place = group * width + column
+        center0, center1 = simd.load(centers, place), simd.load(centers, place + LANES)
+        total0 = total1 = square0 = square1 = simd.splat(0.0)
+        for member in range(count):
+            source = members[member] * width + column
+            weight = simd.splat(weights[member])
+            gap0 = simd.load(tile, source) - center0
+            gap1 = simd.load(tile, source + LANES) - center1
+            pull0, pull1 = weight * gap0, weight * gap1
+            total0, total1 = total0 + pull0, total1 + pull1
+            square0 = simd.multiply_add(pull0, gap0, square0)
+            square1 = simd.multiply_add(pull1, gap1, square1)
+        _add_pair(totals, place, total0, total1)
+        _add_pair(squares, place, square0, square1)
+
+
+@kernel
+def pack_deviations(
+    tile: Floats,  # (rows, width)
+    members: Ints,
+    roots: Floats,
+    count: int,
+    centers: Floats,  # (k, width)
+    group: int,
+    totals: Floats,  # (k, width)
+    panels: Floats,  # (width / PANEL, rows, PANEL)
+) -> None:
+    """Add w (x − c) to a group's `totals`, and write √w (x − c) to `panels` for `add_products`.
+
+    x runs over the tile's rows named in `members[:count]`, and √w over `roots[:count]`.
+    """
+    width = tile.shape[1]
+    for column in range(0, width, PANEL):
+        place = group * width + column
+        center0, center1 = simd.load(centers, place), simd.load(centers, place + LANES)
+        total0 = total1 = simd.splat(0.0)
+        for member in range(count):
+            source = members[member] * width + column
+            target = column * panels.shape[1] + member * PANEL
+            root = simd.splat(roots[member])
+            gap0 = root * (simd.load(tile, source) - center0)
+            gap1 = root * (simd.load(tile, source + LANES) - center1)
+            simd.store(panels, target, gap0)
+            simd.store(panels, target + LANES, gap1)
+            total0 = simd.multiply_add(root, gap0, total0)
+            total1 = simd.multiply_add(root, gap1, total1)
+        _add_pair(totals, place, total0, total1)
+
+
+@kernel
+def add_products(panels: Floats, count: int, columns: int, scatters: Floats, slot: int) -> None:
+    """Add v vᵀ, for each of the first `count` packed rows v, to `scatters[slot]`.
+
+    Only the lower triangle of that (width, width) matrix is complete. Each step holds four rows
+    by one panel of it in registers.
+    """
+    width, capacity = scatters.shape[2], panels.shape[1]
+    flat = panels.reshape(panels.size)
+    for row in range(0, columns, 4):
+        left = np.uintp((row - row % PANEL) * capacity + row % PANEL)
+        for column in range(0, row + 1, PANEL):
+            right = column * capacity
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
+            for member in range(count):
+                step = member * PANEL
+                low, high = simd.load(flat, right + step), simd.load(flat, right + step + LANES)
+                at = left + np.uintp(step)
+                a0, a1 = add_scaled(flat[at], low, high, a0, a1)
+                b0, b1 = add_scaled(flat[at + np.uintp(1)], low, high, b0, b1)
+                c0, c1 = add_scaled(flat[at + np.uintp(2)], low, high, c0, c1)
+                d0, d1 = add_scaled(flat[at + np.uintp(3)], low, high, d0, d1)
+            place = (slot * width + row) * width + column
+            _add_pair(scatters, place, a0, a1)
+            _add_pair(scatters, place + width, b0, b1)
+            _add_pair(scatters, place + 2 * width, c0, c1)
+            _add_pair(scatters, place + 3 * width, d0, d1)
+
+
+@inline_kernel
+def add_scaled(
+    factor: float, low: Floats, high: Floats, sum_low: Floats, sum_high: Floats
+) -> tuple[Floats, Floats]:
+    """Add `factor` times a pair of vectors to a pair of sums."""
+    spread = simd.splat(factor)
+    return simd.multiply_add(spread, low, sum_low), simd.multiply_add(spread, high, sum_high)
