@@ -1,0 +1,15 @@
+"""Every algorithm that the service offers, in the order of the docs."""
+
+from importlib import import_module
+from typing import Any
+
+from service.algorithms.spec import Spec
+
+_MODULES = [
+    "assign",
+]
+
+_SPECS: list[Spec[Any]] = [import_module(f"{__package__}.specs.{name}").SPEC for name in _MODULES]
+
+CATALOG = {spec.name: spec for spec in _SPECS}
+KINDS = {kind.name: kind for spec in _SPECS for kind in spec.kinds}

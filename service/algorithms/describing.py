@@ -1,0 +1,111 @@
+"""Describe each cluster: its size, spread, distinguishing features and typical rows."""
+
+from typing import Any
+
+import numpy as np
+
+from service.algorithms.spec import Fit, Inputs
+from service.core.arrays import Floats, Ints
+from service.tables.preparation import Preparation
+
+MOST_DESCRIBED = 1000
+_TRAITS = 3
+_TYPICAL_ROWS = 3
+_LEAST_DEVIATIONS = 0.1  # a smaller gap from the overall mean sets nothing apart
+
+
+def describe_clusters(
+    fit: Fit, inputs: Inputs, numbering: Ints, id_column: str | None
+) -> list[dict[str, Any]]:
+    """The `clusters` member, in the caller's order."""
+    from service.core.clusters import cluster_means, distances_from, summarize_distances
+
+    members, features = fit.members, inputs.features
+    labels, sizes = members["labels"], members["sizes"]
+    described = (
+        np.argsort(numbering) if len(sizes) <= MOST_DESCRIBED else _largest(sizes, numbering)
+    )
+    described = described[sizes[described] > 0]
+
+    distances = members.get("distances")
+    traits: list[list[dict[str, Any]]] = [[] for _ in described]
+    if features.preparation.encoding in ("numeric", "mixed") and len(described):
+        means = (
+            members["centers"]
+            if fit.centers_are_means
+            else cluster_means(inputs.x, labels, len(sizes))
+        )
+        traits = _traits(inputs.x, labels, means, sizes, described, features.preparation)
+        if distances is None and features.preparation.encoding == "numeric":
+            distances = distances_from(inputs.x, labels, means)
+
+    spreads, typical = summarize_distances(labels, distances, described, sizes, _TYPICAL_ROWS)
+    found = typical[typical >= 0]
+    names = iter(
+        inputs.table.row_names(id_column, found if features.rows is None else features.rows[found])
+    )
+    clusters = [
+        {
+            "label": label,
+            "size": size,
+            "spread": None if distances is None else spread,
+            "distinguishing_features": its_traits,
+            "typical_rows": [next(names) for _ in range(min(size, _TYPICAL_ROWS))],
+        }
+        for label, size, spread, its_traits in zip(
+            numbering[described].tolist(),
+            sizes[described].tolist(),
+            spreads.tolist(),
+            traits,
+            strict=True,
+        )
+    ]
+    for key, member in (("name", "cluster_names"), ("shift", "shift")):
+        if member in members:
+            for cluster, index in zip(clusters, described, strict=True):
+                cluster[key] = members[member][index]
+    return clusters
+
+
+def _largest(sizes: Ints, numbering: Ints) -> Ints:
+    """The clusters worth describing when there are too many, in the caller's order."""
+    cutoff = np.partition(sizes, -MOST_DESCRIBED)[-MOST_DESCRIBED]
+    candidates = np.flatnonzero(sizes >= cutoff)
+    chosen = candidates[np.lexsort((numbering[candidates], -sizes[candidates]))[:MOST_DESCRIBED]]
+    return chosen[np.argsort(numbering[chosen])]
+
+
+def _traits(
+    x: Floats, labels: Ints, means: Floats, sizes: Ints, described: Ints, preparation: Preparation
+) -> list[list[dict[str, Any]]]:
+    from service.core.clusters import feature_spread
+
+    overall, deviation = feature_spread(x, labels, means, sizes)
+    means = means[described]
+    gaps = np.divide(means - overall, deviation, out=np.zeros_like(means), where=deviation > 0)
+    gaps[np.isnan(gaps)] = 0
+    if preparation.encoding == "mixed":
+        gaps[:, preparation.categorical] = 0  # the mean of category codes says nothing
+
+    each, strength = np.arange(len(means)), np.abs(gaps)
+    own_means, own_overall = preparation.restore(means), preparation.restore(overall).tolist()
+    traits: list[list[dict[str, Any]]] = [[] for _ in each]
+    for _ in range(min(_TRAITS, len(overall))):
+        strongest = strength.argmax(axis=1)
+        strength[each, strongest] = -1
+        picked = (
+            strongest.tolist(),
+            own_means[each, strongest].tolist(),
+            gaps[each, strongest].tolist(),
+        )
+        for found, feature, mean, gap in zip(traits, *picked, strict=True):
+            if abs(gap) >= _LEAST_DEVIATIONS:
+                found.append(
+                    {
+                        "feature": preparation.features[feature],
+                        "mean": mean,
+                        "overall_mean": own_overall[feature],
+                        "deviations": gap,
+                    }
+                )
+    return traits

@@ -1,0 +1,37 @@
+"""Kinds of model: the ways in which a fitted model places new rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.tables.preparation import Features
+
+State: TypeAlias = Mapping[str, Floats]
+"""The arrays that a fit stored for its kind: in the scaled space, in the fit's cluster order."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelKind:
+    """What can be done with a model, whichever route fitted it."""
+
+    name: str  # stored with each model, so it never changes
+
+    predict: Callable[[State, Features], dict[str, Floats]]
+    """Members of `Prediction` for prepared rows. The caller renumbers the clusters."""
+
+    decode: Callable[[State, Ints], Floats] | None = None
+    """Rows in the scaled space, from (n, subspaces) codes that it must check."""
+
+
+def _nearest_center(state: State, features: Features) -> dict[str, Floats]:
+    from service.core.kmeans.nearest import nearest_centers
+
+    nearest = nearest_centers(features.x, state["centers"])
+    return {"labels": nearest.labels, "distances": np.sqrt(nearest.squared_distances)}
+
+
+CENTERS = ModelKind("centers", _nearest_center)
+"""A row belongs to the nearest of `state["centers"]`."""

@@ -1,0 +1,179 @@
+"""A finished job's model: its result, and what it needs to place new rows. One file on disk."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from service.algorithms.roles import ROLES
+from service.contract.base import Notice
+from service.contract.problem import ProblemError, listing
+from service.core.arrays import Floats, Ints
+from service.tables.preparation import Preparation
+
+FORMAT_VERSION = 1
+PAGE_VALUES = 2**21
+"""The most values on one page of an array, unless one entry alone holds more."""
+
+_STATE = "state."
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """Everything in a model but its arrays. Plain JSON."""
+
+    algorithm: str
+    parameters: dict[str, Any]  # the job's scalar and column settings, `columns` resolved
+    row_count: int
+    kind: str | None
+    abilities: list[str]
+    tree_of_clusters: bool
+    preparation: dict[str, Any]
+    members: dict[str, Any]
+    arrays: dict[str, dict[str, Any]]  # name to shape and dtype
+    warnings: list[dict[str, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A header and named arrays.
+
+    Besides the result's arrays, `tensors` may hold `numbering` (the caller's number for each of
+    the fit's clusters), `leaf_names` (JSON, as bytes) and the kind's `state.*`.
+    """
+
+    header: Header
+    tensors: Mapping[str, Floats]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Read the header now, and each array when it is asked for."""
+        file = safe_open(path, "numpy")
+        metadata = file.metadata()
+        if int(metadata["format"]) > FORMAT_VERSION:
+            raise ProblemError(
+                "newer_format",
+                f"This result is stored in format {metadata['format']}, and this version of the "
+                f"service reads up to {FORMAT_VERSION}. Upgrade the service.",
+                status=503,
+            )
+        return cls(Header(**orjson.loads(metadata["header"])), _StoredTensors(file))
+
+    def save(self, path: Path) -> None:
+        """Write the model to `path`. The caller syncs it."""
+        header = orjson.dumps(self.header, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        tensors = {name: np.asarray(array, order="C") for name, array in self.tensors.items()}
+        try:
+            save_file(tensors, path, {"format": str(FORMAT_VERSION), "header": header})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes for the owner alone
+
+    @staticmethod
+    def state_tensors(state: Mapping[str, Floats]) -> dict[str, Floats]:
+        """Name a kind's arrays as `tensors` holds them."""
+        return {_STATE + name: np.asarray(array) for name, array in state.items()}
+
+    @property
+    def abilities(self) -> list[str]:
+        """What can be asked of it: some of `predict`, `decode`, `cut` and `rows`."""
+        return self.header.abilities
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [Notice(**warning) for warning in self.header.warnings]
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        return Preparation.from_json(self.header.preparation)
+
+    @cached_property
+    def state(self) -> dict[str, Floats]:
+        names = (name for name in self.tensors if name.startswith(_STATE))
+        return {name.removeprefix(_STATE): self.tensors[name] for name in names}
+
+    @cached_property
+    def numbering(self) -> Ints | None:
+        return self.tensors.get("numbering")
+
+    def has(self, name: str) -> bool:
+        """Whether the result has an array of this name."""
+        return name in self.header.arrays
+
+    def array(self, name: str) -> Floats:
+        """One of the result's arrays, whole."""
+        self._require(name)
+        return self.tensors[name]
+
+    def array_page(self, name: str, offset: int = 0, limit: int | None = None) -> dict[str, Any]:
+        """An `ArrayPage` of up to `limit` entries along the first axis."""
+        self._require(name)
+        shape = self.header.arrays[name]["shape"]
+        most = max(1, PAGE_VALUES // max(1, math.prod(shape[1:])))
+        stop = min(shape[0], offset + min(most, limit or most))
+        if offset >= stop:
+            values = np.empty(0)
+        elif isinstance(self.tensors, _StoredTensors):
+            values = self.tensors.entries(name, offset, stop)
+        else:
+            values = self.tensors[name][offset:stop]
+        return {
+            "name": name,
+            "shape": shape,
+            "offset": offset,
+            "values": values.ravel(),
+            "next_offset": stop if stop < shape[0] else None,
+        }
+
+    def result(self, job_url: str, arrays: bool = True) -> dict[str, Any]:
+        """The `Result`, with its arrays as NumPy's, which orjson writes directly."""
+        result = dict(self.header.members)
+        if arrays:
+            result |= {
+                name: self.tensors[name] for name in self.header.arrays if ROLES[name].inline
+            }
+            if traces := [name for name in result if name.startswith("history_")]:
+                fields = [name.removeprefix("history_") for name in traces]
+                steps = zip(*map(result.pop, traces), strict=True)
+                result["history"] = [dict(zip(fields, step, strict=True)) for step in steps]
+        result["arrays"] = [
+            {"name": name, **layout, "url": f"{job_url}/arrays/{name}"}
+            for name, layout in self.header.arrays.items()
+        ]
+        return result
+
+    def _require(self, name: str) -> None:
+        if not self.has(name):
+            known = listing(list(self.header.arrays), most=20) or "none"
+            raise ProblemError(
+                "unknown_array", f"This result has no array '{name}'. It has: {known}.", status=404
+            )
+
+
+class _StoredTensors(Mapping[str, Floats]):
+    """The arrays of an open safetensors file. Each read makes a new, writable copy."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._names: list[str] = file.keys()
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._names:
+            raise KeyError(name)
+        return np.asarray(self._file.get_tensor(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def entries(self, name: str, start: int, stop: int) -> Floats:
+        return np.asarray(self._file.get_slice(name)[start:stop])

@@ -1,0 +1,1 @@
+"""One module per route. Each imports the core inside its functions, so the API needs no Numba."""

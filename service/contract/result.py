@@ -1,0 +1,139 @@
+"""The one vocabulary in which every algorithm answers."""
+
+from service.contract.base import Answer
+
+
+class ArrayInfo(Answer):
+    """Where to fetch one of a result's arrays."""
+
+    name: str
+    """The member's name."""
+    shape: list[int]
+    """The length of each axis."""
+    dtype: str
+    """NumPy's name for the element type."""
+    url: str
+    """Serves the array as paged JSON. Add `.npy` for NumPy's binary format."""
+
+
+class ArrayPage(Answer):
+    """Consecutive entries along the first axis of an array."""
+
+    name: str
+    """The member's name."""
+    shape: list[int]
+    """The shape of the whole array."""
+    offset: int
+    """The position of this page's first entry along the first axis."""
+    values: list[float | None]
+    """The page's values, flat, in row-major order. `null` where a dropped row has none."""
+    next_offset: int | None
+    """The `offset` of the next page, or `null` on the last."""
+
+
+class Trait(Answer):
+    """A feature on which a cluster stands out."""
+
+    feature: str
+    """The feature's name."""
+    mean: float
+    """Its mean in the cluster, in the upload's units. For a category, the share of rows."""
+    overall_mean: float
+    """Its mean over all clustered rows."""
+    deviations: float
+    """The gap between the two means, in standard deviations of the feature."""
+
+
+class Cluster(Answer):
+    """One cluster, described."""
+
+    label: int
+    """The cluster's number."""
+    name: str | None = None
+    """The caller's own name for it, where the clusters came from a column."""
+    size: int
+    """How many rows it holds."""
+    spread: float | None = None
+    """The root mean square distance of its rows from its centre, in the scaled space."""
+    distinguishing_features: list[Trait]
+    """Up to three features that set it apart, strongest first."""
+    typical_rows: list[str]
+    """The ids of up to three rows nearest its centre; row numbers from 0 where there are no ids."""
+    shift: float | None = None
+    """With `match_job_id`, how far its centre has moved, in the scaled space."""
+
+
+class Step(Answer):
+    """The state of a fit after one iteration."""
+
+    centers: list[list[float]]
+    """The centres, in the upload's units."""
+    cost: float | None = None
+    """The objective of k-means."""
+    log_likelihood: float | None = None
+    """The objective of a mixture."""
+
+
+class Result(Answer):
+    """What a job found. Each algorithm fills the members that apply to it."""
+
+    features: list[str]
+    """The columns used, in the order of `centers`. One-hot columns read `region=north`."""
+    arrays: list[ArrayInfo]
+    """Every array of this result, whether or not it is also given inline."""
+
+    k: int | None = None
+    """The number of clusters."""
+    labels: list[int] | None = None
+    """Each row's cluster, counted from 0, largest cluster first unless the caller gave an order.
+    Dropped rows and noise are -1."""
+    sizes: list[int] | None = None
+    """The number of rows in each cluster."""
+    centers: list[list[float]] | None = None
+    """Each cluster's centre, in the upload's units."""
+    medoids: list[int] | None = None
+    """The row, counted from 0, at the centre of each cluster."""
+    cluster_names: list[str] | None = None
+    """The caller's own name for each cluster, where the clusters came from a column."""
+    clusters: list[Cluster] | None = None
+    """A description of each cluster; of the largest 1,000 where there are more."""
+    shift: list[float | None] | None = None
+    """With `match_job_id`, how far each centre has moved, in the scaled space; `null` for a
+    cluster that the earlier job did not have."""
+    matched_labels: list[int] | None = None
+    """With `match_job_id`, each cluster's number in the earlier job, or -1."""
+
+    cost: float | None = None
+    """The objective over all rows, in the scaled space. For k-means, the sum of squared
+    distances."""
+    iterations: int | None = None
+    """How many steps the fit took."""
+    converged: bool | None = None
+    """Whether the fit stopped by itself rather than at its limit of steps."""
+    history: list[Step] | None = None
+    """The centres and the objective after each step, when asked for."""
+
+    dendrogram: list[list[float]] | None = None
+    """SciPy's linkage matrix: per merge, the two nodes, the height and the number of leaves."""
+    leaf_order: list[int] | None = None
+    """The tree's leaves from left to right: rows, or clusters where those are the leaves."""
+    leaf_rows: list[int] | None = None
+    """Where rows were dropped, the row that each leaf of `dendrogram` stands for."""
+    coefficient: float | None = None
+    """The agglomerative or divisive coefficient; near 1 for a strong structure. `null` where
+    heights are not monotone."""
+
+    mean: list[float] | None = None
+    """The mean of one normal, in the upload's units."""
+    covariance: list[list[float]] | None = None
+    """The covariance of one normal, divided by the number of rows, in the upload's units."""
+    weights: list[float] | None = None
+    """Each component's share of a mixture."""
+    covariances: list[list[list[float]]] | None = None
+    """Each component's covariance (k×d×d), in the upload's units."""
+    log_likelihood: float | None = None
+    """The total over all rows."""
+    bic: float | None = None
+    """The Bayesian information criterion. Lower is better."""
+    aic: float | None = None
+    """Akaike's information criterion. Lower is better."""
