@@ -1,0 +1,63 @@
+"""The few HTTP calls that benchmarks make."""
+
+import io
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+import orjson
+
+
+class Client:
+    """Talks to a running service, and raises on any problem."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
+
+    def request(self, method: str, path: str, **options) -> httpx.Response:
+        response = self.http.request(method, path, **options)
+        if response.is_error:
+            raise RuntimeError(f"{method} {path}: {response.text}")
+        return response
+
+    def upload(self, content: bytes | np.ndarray, **query) -> str:
+        """Upload a file's bytes, or a matrix as `.npy`, and return the dataset's id."""
+        if isinstance(content, np.ndarray):
+            np.save(buffer := io.BytesIO(), content)
+            content = buffer.getvalue()
+        return self.request("POST", "/v1/datasets", content=content, params=query).json()["id"]
+
+    def run(self, route: str, body: dict, arrays: bool = False) -> "FinishedJob":
+        """Submit a job and wait for it to succeed."""
+        query = {"wait": 300, "arrays": arrays}
+        job = self.request(
+            "POST",
+            f"/v1/{route}",
+            params=query,
+            content=orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY),
+            headers={"content-type": "application/json"},
+        ).json()
+        while job["status"] in ("queued", "running"):
+            job = self.request("GET", f"/v1/jobs/{job['id']}", params=query).json()
+        if job["status"] != "succeeded":
+            raise RuntimeError(f"{route}: {job['error']}")
+        return FinishedJob(self, job["id"], job["result"])
+
+    def clear(self) -> None:
+        """Delete every job and dataset."""
+        for collection in ("/v1/jobs", "/v1/datasets"):
+            while items := self.request("GET", collection).json()["items"]:
+                for item in items:
+                    self.request("DELETE", f"{collection}/{item['id']}")
+
+
+@dataclass(frozen=True)
+class FinishedJob:
+    client: Client
+    id: str
+    result: dict
+
+    def array(self, name: str) -> np.ndarray:
+        response = self.client.request("GET", f"/v1/jobs/{self.id}/arrays/{name}.npy")
+        return np.load(io.BytesIO(response.content))
