@@ -19,6 +19,9 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 """Divide by an array's `itemsize` for the number of lanes."""
 
+WIDE_LANES = 32
+"""The lanes of a wide vector, which spans several registers and so hides their latency."""
+
 _INDEX = ir.IntType(32)
 
 
@@ -56,14 +59,22 @@ def _call_llvm(builder: Any, name: str, operands: Any) -> Any:
     )
 
 
-def _pointer(context: Any, builder: Any, array: Any, operands: Any) -> Any:
+def _pointer(context: Any, builder: Any, array: Any, operands: Any, lanes: int = 0) -> Any:
     first = context.make_array(array)(context, builder, operands[0]).data
-    register = context.get_value_type(Vector(array.dtype))
+    register = context.get_value_type(Vector(array.dtype, lanes))
     return builder.bitcast(builder.gep(first, [operands[1]]), register.as_pointer())
 
 
 def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, len(lanes))(lanes))
+
+
+def _broadcast(vector: Vector) -> Any:
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        seed = builder.insert_element(context.get_value_type(vector)(None), operands[0], _INDEX(0))
+        return _shuffle(builder, seed, [0] * vector.lanes)
+
+    return vector(vector.element), emit
 
 
 @_instruction
@@ -81,21 +92,49 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector to a contiguous array, starting at a flat index. Bounds are not checked."""
 
     def emit(context: Any, builder: Any, _: Any, operands: Any) -> None:
-        builder.store(operands[2], _pointer(context, builder, array, operands), align=1)
+        builder.store(operands[2], _pointer(context, builder, array, operands, lanes), align=1)
 
-    return types.none(array, types.intp, Vector(array.dtype)), emit
+    lanes = value.lanes
+    return types.none(array, types.intp, Vector(array.dtype, lanes)), emit
 
 
 @_instruction
 def splat(_: Any, scalar: Any) -> Any:
     """A vector with `scalar` in every lane."""
-    vector = Vector(types.unliteral(scalar))
+    return _broadcast(Vector(types.unliteral(scalar)))
+
+
+@_instruction
+def load_wide(_: Any, array: Any, index: Any) -> Any:
+    """Like `load`, for `WIDE_LANES` values."""
 
     def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        seed = builder.insert_element(context.get_value_type(vector)(None), operands[0], _INDEX(0))
-        return _shuffle(builder, seed, [0] * vector.lanes)
+        return builder.load(_pointer(context, builder, array, operands, WIDE_LANES), align=1)
 
-    return vector(vector.element), emit
+    return Vector(array.dtype, WIDE_LANES)(array, types.intp), emit
+
+
+@_instruction
+def splat_wide(_: Any, scalar: Any) -> Any:
+    """A wide vector with `scalar` in every lane."""
+    return _broadcast(Vector(types.unliteral(scalar), WIDE_LANES))
+
+
+@_instruction
+def add_common_bits(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """`total` plus the number of bits set in both `a` and `b`, all in float64 lanes.
+
+    `total` must lie from 2**52 to 2**53, where a float's last bit is worth 1, so that the count
+    is added with no conversion.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        words = ir.VectorType(ir.IntType(64), total.lanes)
+        counted, left, right = (builder.bitcast(operand, words) for operand in operands)
+        common = _call_llvm(builder, "ctpop", [builder.and_(left, right)])
+        return builder.bitcast(builder.add(counted, common), operands[0].type)
+
+    return total(total, total, total), emit
 
 
 @_instruction

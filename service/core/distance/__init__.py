@@ -1,0 +1,1 @@
+"""The one distance layer: every metric, read by trees, medoids, thresholds and scores."""

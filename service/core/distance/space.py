@@ -1,0 +1,51 @@
+"""A set of rows together with the way to measure between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+
+# What the kernels compute. The other metrics are one of these on transformed rows: Mahalanobis
+# is EUCLIDEAN on whitened rows, cosine and correlation are SQUARED on rows of length √½.
+SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, GOWER = range(6)
+TANIMOTO, SHARED_FRACTION, HAMMING, GIVEN = range(6, 10)
+
+
+class Space(NamedTuple):
+    """Every kind of data in one layout, so that each kernel is compiled once.
+
+    | code | a row holds | `constants` |
+    |---|---|---|
+    | `SQUARED` to `CHEBYSHEV` | coordinates | none |
+    | `MINKOWSKI` | coordinates | p |
+    | `GOWER` | numbers over their range, category codes, NaN for gaps | none |
+    | `TANIMOTO` to `HAMMING` | 64-bit words, the count of set bits, its own number | bits a row |
+    | `GIVEN` | its number in the matrix | the condensed matrix |
+    """
+
+    code: int
+    rows: Floats  # (n, width) float64
+    constants: Floats  # float64
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.rows)
+
+    def take(self, chosen: Ints | slice) -> "Space":
+        """The space of some rows, in the order given."""
+        rows = self.rows[chosen] if isinstance(chosen, slice) else self.rows.take(chosen, axis=0)
+        return Space(self.code, rows, self.constants)
+
+
+def coordinate_space(x: Floats, code: int = EUCLIDEAN) -> Space:
+    """The rows of `x` as they are. Float64 rows are shared, not copied."""
+    return Space(code, np.ascontiguousarray(x, dtype=np.float64), np.empty(0))
+
+
+def given_space(condensed: Floats) -> Space:
+    """The rows of a distance matrix in SciPy's condensed order."""
+    size = round((1 + np.sqrt(1 + 8 * len(condensed))) / 2)
+    numbers = np.arange(size, dtype=np.float64).reshape(size, 1)
+    return Space(GIVEN, numbers, np.ascontiguousarray(condensed, dtype=np.float64))
