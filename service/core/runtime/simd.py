@@ -159,6 +159,99 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda _, builder, __, operands: _call_llvm(builder, "fmuladd", operands)
 
 
+@_instruction
+def load_splat(_: Any, array: Any, index: Any) -> Any:
+    """A vector with the value at a flat index in every lane. Bounds are not checked."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        first = context.make_array(array)(context, builder, operands[0]).data
+        value = builder.load(builder.gep(first, [operands[1]]))
+        seed = builder.insert_element(context.get_value_type(vector)(None), value, _INDEX(0))
+        return _shuffle(builder, seed, [0] * vector.lanes)
+
+    return vector(array, types.intp), emit
+
+
+def _load_lanes(lanes: int) -> Callable[..., Any]:
+    def typer(_: Any, array: Any, index: Any) -> Any:
+        vector = Vector(array.dtype, lanes)
+
+        def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+            pointer = context.get_value_type(vector).as_pointer()
+            address = builder.bitcast(_pointer(context, builder, array, operands), pointer)
+            return builder.load(address, align=1)
+
+        return vector(array, types.intp), emit
+
+    return _instruction(typer)
+
+
+def _conversion(element: Any) -> Callable[..., Any]:
+    def typer(_: Any, value: Any) -> Any:
+        vector = Vector(element, value.lanes)
+
+        def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+            convert = builder.fpext if element == types.float64 else builder.fptrunc
+            return convert(operands[0], context.get_value_type(vector))
+
+        return vector(value), emit
+
+    return _instruction(typer)
+
+
+# For mixing precisions: read as many values as one register of the target type holds, whatever
+# the array's own type, and convert them.
+load_for_float32 = _load_lanes(VECTOR_BYTES // 4)
+load_for_float64 = _load_lanes(VECTOR_BYTES // 8)
+to_float32 = _conversion(types.float32)
+to_float64 = _conversion(types.float64)
+
+
+@_instruction
+def tag(_: Any, value: Any, mask: Any, number: Any) -> Any:
+    """Replace the bits under `mask` by `number` in every lane of a float32 vector.
+
+    A number kept in the lowest bits rides through `minimum` and `maximum` at no cost.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        words = ir.VectorType(_INDEX, value.lanes)
+
+        def spread(scalar: Any) -> Any:
+            seed = builder.insert_element(words(None), builder.trunc(scalar, _INDEX), _INDEX(0))
+            return _shuffle(builder, seed, [0] * value.lanes)
+
+        kept = builder.and_(builder.bitcast(operands[0], words), spread(builder.not_(operands[1])))
+        return builder.bitcast(builder.or_(kept, spread(operands[2])), operands[0].type)
+
+    return value(value, types.int64, types.int64), emit
+
+
+@_instruction
+def transpose(_: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Transpose in place the square of vectors that start at `index`, `stride` values apart."""
+    lanes = Vector(array.dtype).lanes
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        owner, first, step = operands
+        starts = [builder.add(first, builder.mul(step, step.type(row))) for row in range(lanes)]
+        places = [_pointer(context, builder, array, (owner, start)) for start in starts]
+        rows = [builder.load(place, align=1) for place in places]
+        order = ir.VectorType(_INDEX, lanes)
+        for span in (1 << bit for bit in range(lanes.bit_length() - 1)):
+            low = [lanes + lane - span if lane & span else lane for lane in range(lanes)]
+            high = [lanes + lane if lane & span else lane + span for lane in range(lanes)]
+            for row in (row for row in range(lanes) if not row & span):
+                pair = rows[row], rows[row + span]
+                rows[row] = builder.shuffle_vector(*pair, order(low))
+                rows[row + span] = builder.shuffle_vector(*pair, order(high))
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place, align=1)
+
+    return types.none(array, types.intp, types.intp), emit
+
+
 def _lanewise(name: str) -> Callable[..., Any]:
     def typer(_: Any, value: Any) -> Any:
         return value(value), lambda _, builder, __, operands: _call_llvm(builder, name, operands)

@@ -1,0 +1,239 @@
+"""A fast float32 estimate of the two nearest centres, with a proven margin of error.
+
+Rows are shifted, scaled, rounded to float32 and transposed into a tile, one row to a vector lane.
+Two vectors of rows then meet four centres at a time, all in registers, as in a matrix product.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.runtime import simd
+from service.core.runtime.compiler import inline_kernel, kernel
+
+LANES = simd.VECTOR_BYTES // 4
+TILE_ROWS = 2 * LANES
+QUAD = 4  # Centres that are scored together.
+
+# What `screen_tile` finds for each row, as offsets into its output.
+FIRST_UPPER, FIRST_LOWER, SECOND_LOWER, FIRST_TAG, SECOND_TAG = range(0, 5 * TILE_ROWS, TILE_ROWS)
+FINDINGS = 5 * TILE_ROWS
+
+_ROUNDING = 2.0**-24
+_UNDERFLOW = 1e-30
+_OUT_OF_REACH = 1e36  # The score of the centres that pad a quad.
+_REACH = 2.0**20  # Typical values are scaled to this, far from both ends of float32's range.
+# Up to here differences are squared directly, which does not cancel. Beyond, |x|² − 2x·c + |c|²
+# takes half the arithmetic.
+_DIRECT_COLUMNS = 8
+_STRETCH = 128  # Long sums are added up in stretches, which keeps their error small.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """The shift and scale under which rows and centres are rounded to float32."""
+
+    axes: Floats  # (2, d) in the rows' type: the origin, then the scale repeated
+    scale: float
+
+    @classmethod
+    def around(cls, x: Floats, centers: Floats) -> "Frame":
+        """A frame in the midst of `x`. Its choice affects speed, never a label."""
+        few = np.sort(x[:: len(x) // 32 + 1], axis=0)
+        axes = np.empty((2, x.shape[1]), x.dtype)
+        axes[0] = few[len(few) // 2]
+        extent = max(float(np.abs(centers - axes[0]).max()), float((few[-1] - few[0]).max()))
+        limit = np.finfo(x.dtype).maxexp - 24
+        scale = _REACH * 2.0 ** -min(max(int(np.frexp(extent)[1]), -limit), limit)
+        axes[1] = scale
+        return cls(axes, scale)
+
+    def pack(self, centers: Floats) -> Floats:
+        """Lay out centres for `screen_tile`: (quads, d + 1, 4), the last row a score's start."""
+        k, d = centers.shape
+        packed = np.zeros((-(-k // QUAD), d + 1, QUAD), np.float32)
+        _pack(centers, self.axes[0].astype(np.float64), self.scale, packed)
+        return packed
+
+
+def in_range(packed: Floats) -> bool:
+    """Whether scores against these centres stay clear of overflow."""
+    return bool(np.abs(packed[:, :-1]).max() < _REACH**2)
+
+
+@kernel
+def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None:
+    """Fill `packed`; see `Frame.pack`."""
+    k, d = centers.shape
+    factor = 1.0 if d <= _DIRECT_COLUMNS else -2.0
+    for center in range(k):
+        quad, place = center // QUAD, center % QUAD
+        norm = 0.0
+        for column in range(d):
+            value = (centers[center, column] - origin[column]) * scale
+            packed[quad, column, place] = factor * value
+            norm += value * value
+        if d > _DIRECT_COLUMNS:
+            packed[quad, d, place] = norm
+    for center in range(k, len(packed) * QUAD):
+        packed[center // QUAD, d, center % QUAD] = _OUT_OF_REACH
+
+
+@inline_kernel
+def fill_tile(x: Floats, start: int, rows: Ints, first: int, axes: Floats, tile: Floats) -> None:
+    """Put the `TILE_ROWS` rows `start + rows[first:]` into `tile`, column by column."""
+    d = x.shape[1]
+    whole = d - d % LANES
+    for lane in range(TILE_ROWS):
+        row = start + rows[np.uintp(first + lane)]
+        place = lane % LANES * TILE_ROWS + lane // LANES * LANES
+        for column in range(0, whole, LANES):
+            values = simd.load_for_float32(x, row * d + column)
+            values = values - simd.load_for_float32(axes, column)
+            values = values * simd.load_for_float32(axes, d + column)
+            simd.store(tile, column * TILE_ROWS + place, simd.to_float32(values))
+    for column in range(0, whole, LANES):
+        for half in range(0, TILE_ROWS, LANES):
+            simd.transpose(tile, column * TILE_ROWS + half, TILE_ROWS)
+    for column in range(whole, d):
+        origin, scale = axes[0, column], axes[1, column]
+        for lane in range(TILE_ROWS):
+            value = x[np.uintp(start + rows[np.uintp(first + lane)]), np.uintp(column)]
+            tile[np.uintp(column * TILE_ROWS + lane)] = (value - origin) * scale
+
+
+@inline_kernel
+def _add_term(total: Any, values: Any, center: Any, direct: bool) -> Any:
+    """Add one column's share of a score."""
+    if direct:
+        gap = values - center
+        return simd.multiply_add(gap, gap, total)
+    return simd.multiply_add(values, center, total)
+
+
+@inline_kernel
+def _add_columns(
+    sums: Any, tile: Floats, packed: Floats, at: int, start: int, stop: int, direct: bool
+) -> Any:
+    """Add a stretch of columns to the scores of two vectors of rows against four centres."""
+    a0, a1, a2, a3, b0, b1, b2, b3 = sums
+    for column in range(start, stop):
+        a, b = simd.load(tile, column * TILE_ROWS), simd.load(tile, column * TILE_ROWS + LANES)
+        center = simd.load_splat(packed, at + column * QUAD)
+        a0, b0 = _add_term(a0, a, center, direct), _add_term(b0, b, center, direct)
+        center = simd.load_splat(packed, at + column * QUAD + 1)
+        a1, b1 = _add_term(a1, a, center, direct), _add_term(b1, b, center, direct)
+        center = simd.load_splat(packed, at + column * QUAD + 2)
+        a2, b2 = _add_term(a2, a, center, direct), _add_term(b2, b, center, direct)
+        center = simd.load_splat(packed, at + column * QUAD + 3)
+        a3, b3 = _add_term(a3, a, center, direct), _add_term(b3, b, center, direct)
+    return a0, a1, a2, a3, b0, b1, b2, b3
+
+
+@inline_kernel
+def _score_quad(tile: Floats, packed: Floats, quad: int, norm_a: Any, norm_b: Any) -> Any:
+    """Estimate the squared distances from the tile's rows to four centres."""
+    d = packed.shape[1] - 1
+    at = quad * (d + 1) * QUAD
+    s0, s1 = simd.load_splat(packed, at + d * QUAD), simd.load_splat(packed, at + d * QUAD + 1)
+    s2, s3 = simd.load_splat(packed, at + d * QUAD + 2), simd.load_splat(packed, at + d * QUAD + 3)
+    if d <= _DIRECT_COLUMNS:
+        return _add_columns((s0, s1, s2, s3, s0, s1, s2, s3), tile, packed, at, 0, d, d > 0)
+    s = (
+        s0 + norm_a,
+        s1 + norm_a,
+        s2 + norm_a,
+        s3 + norm_a,
+        s0 + norm_b,
+        s1 + norm_b,
+        s2 + norm_b,
+        s3 + norm_b,
+    )
+    s = _add_columns(s, tile, packed, at, 0, min(d, _STRETCH), d < 0)
+    z = simd.splat(np.float32(0))
+    for start in range(_STRETCH, d, _STRETCH):
+        stop = min(d, start + _STRETCH)
+        t = _add_columns((z, z, z, z, z, z, z, z), tile, packed, at, start, stop, d < 0)
+        s = (
+            s[0] + t[0],
+            s[1] + t[1],
+            s[2] + t[2],
+            s[3] + t[3],
+            s[4] + t[4],
+            s[5] + t[5],
+            s[6] + t[6],
+            s[7] + t[7],
+        )
+    return s
+
+
+@inline_kernel
+def _rank_pair(least: Any, score: Any, next_score: Any, mask: int, number: int) -> Any:
+    """Fold the scores of centres `number` and `number + 1` into the two least so far."""
+    one, other = simd.tag(score, mask, number), simd.tag(next_score, mask, number + 1)
+    low, high = simd.minimum(one, other), simd.maximum(one, other)
+    second = simd.minimum(simd.minimum(high, least[1]), simd.maximum(low, least[0]))
+    return simd.minimum(low, least[0]), second
+
+
+@inline_kernel
+def _squared_norms(tile: Floats, d: int) -> Any:
+    """The squared lengths of the tile's two vectors of rows."""
+    zero = total_a = total_b = simd.splat(np.float32(0))
+    for start in range(0, d, _STRETCH):
+        part_a = part_b = zero
+        for column in range(start, min(d, start + _STRETCH)):
+            a, b = simd.load(tile, column * TILE_ROWS), simd.load(tile, column * TILE_ROWS + LANES)
+            part_a, part_b = simd.multiply_add(a, a, part_a), simd.multiply_add(b, b, part_b)
+        total_a, total_b = total_a + part_a, total_b + part_b
+    return total_a, total_b
+
+
+@inline_kernel
+def _report(least: Any, norm: Any, d: int, mask: int, findings: Floats, half: int) -> None:
+    """Turn one vector's two least scores into bounds on the true distances.
+
+    A sum of m terms errs by at most m roundings of their size. In the product form that size is
+    (|x| + |c|)², at most 6|x|² + 3|x − c|². Rounding the coordinates moves a distance by a few
+    roundings of |x|, and a tag changes a score by at most `mask` units in the last place.
+    """
+    summing = (min(d, _STRETCH) + d // _STRETCH + 4) * _ROUNDING
+    relative = simd.splat(np.float32(3 * summing + (2 * mask + 16) * _ROUNDING))
+    cancelling = simd.splat(np.float32(0.0 if d <= _DIRECT_COLUMNS else 6 * summing))
+    error = simd.multiply_add(norm, cancelling, simd.splat(np.float32(_UNDERFLOW)))
+    blur = simd.sqrt(norm) * simd.splat(np.float32(4 * _ROUNDING))
+    zero, one = simd.splat(np.float32(0)), simd.splat(np.float32(1))
+    upper = simd.sqrt(simd.maximum(zero, least[0]) * (one + relative) + error) + blur
+    simd.store(findings, FIRST_UPPER + half, upper)
+    # `maximum` gives its second operand for NaN, so a row that overflowed proves nothing.
+    lower = simd.sqrt(simd.maximum(least[0] * (one - relative) - error, zero)) - blur
+    simd.store(findings, FIRST_LOWER + half, simd.maximum(lower, zero))
+    lower = simd.sqrt(simd.maximum(least[1] * (one - relative) - error, zero)) - blur
+    simd.store(findings, SECOND_LOWER + half, simd.maximum(lower, zero))
+    simd.store(findings, FIRST_TAG + half, least[0])
+    simd.store(findings, SECOND_TAG + half, least[1])
+
+
+@kernel
+def screen_tile(
+    tile: Floats, packed: Floats, group: int, group_size: int, findings: Floats
+) -> None:
+    """Find each row's two nearest centres in one group, whose size is a power of two.
+
+    `findings` gets bounds on their distances in the frame's units. The two tags, read as int32
+    and masked by `group_size - 1`, are the centres' places in the group.
+    """
+    d, mask = packed.shape[1] - 1, group_size - 1
+    norm_a, norm_b = _squared_norms(tile, d)
+    far = simd.splat(np.float32(_OUT_OF_REACH))
+    least_a = least_b = (far, far)
+    first = group * group_size // QUAD
+    for quad in range(first, min(len(packed), first + group_size // QUAD)):
+        a0, a1, a2, a3, b0, b1, b2, b3 = _score_quad(tile, packed, quad, norm_a, norm_b)
+        number = (quad - first) * QUAD
+        least_a = _rank_pair(_rank_pair(least_a, a0, a1, mask, number), a2, a3, mask, number + 2)
+        least_b = _rank_pair(_rank_pair(least_b, b0, b1, mask, number), b2, b3, mask, number + 2)
+    for half in range(0, TILE_ROWS, LANES):
+        _report(least_b if half else least_a, norm_b if half else norm_a, d, mask, findings, half)
