@@ -1,0 +1,101 @@
+"""Datasets: how an upload is read, and what was found in it."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.contract.base import Answer, Notice
+
+DatasetKind: TypeAlias = Literal["table", "distances"]
+FileFormat: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "npy", "parquet", "arrow", "xlsx"]
+ColumnType: TypeAlias = Literal["number", "text", "boolean", "datetime", "vector"]
+Precision: TypeAlias = Literal["float32", "float64"]
+FingerprintSpelling: TypeAlias = Literal["binary", "hex"]
+
+
+class ReadOptions(BaseModel):
+    """How to read an upload. Whatever is left out is found from the file."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    kind: DatasetKind = "table"
+    """`distances` is a matrix of distances between rows: square, lower-triangular, or SciPy's
+    condensed form as `.npy`."""
+    format: FileFormat | None = None
+    """The file's format. `csv` covers all delimited text. Any format may be gzipped."""
+    delimiter: str | None = Field(None, min_length=1, max_length=10)
+    """What separates the cells of a text file: one character, or `comma`, `semicolon`, `tab` or
+    `whitespace`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. The other of the two then groups thousands."""
+    encoding: str | None = Field(None, min_length=1, max_length=40)
+    """The encoding of a text file, such as `utf-8`, `utf-16` or `cp1252`."""
+    header: bool | None = None
+    """Whether the table's first row holds the column names."""
+    sheet: str | None = Field(None, min_length=1, max_length=200)
+    """The name of the workbook's sheet to read."""
+    missing_values: list[str] | None = Field(None, max_length=100)
+    """More spellings of a missing value, such as `-999`. Repeat it, or separate with commas."""
+
+
+class Column(Answer):
+    """One column of a dataset."""
+
+    name: str
+    """From the header. Unnamed columns are `x1`, `x2`, ... by position."""
+    type: ColumnType
+    """What the cells hold. A `vector` is a list of numbers, equally long in every row."""
+    identifier: bool = False
+    """Whether the column names rows, and so is not clustered on by default."""
+    missing: int = 0
+    """The number of rows without a value."""
+    first_missing: list[int] | None = None
+    """The first few of those rows, counted from 0."""
+    mean: float | None = None
+    """The mean of the numbers."""
+    min: float | None = None
+    """The smallest number."""
+    max: float | None = None
+    """The largest number."""
+    std: float | None = None
+    """The sample standard deviation; of a vector, the root mean square over its elements."""
+    whole: bool | None = None
+    """Whether every number is a whole number."""
+    precision: Precision | None = None
+    """The floating-point type that holds the numbers exactly."""
+    distinct: int | None = None
+    """The number of different values, where they are few enough to have been counted."""
+    size: int | None = None
+    """The length of a vector, or the number of bits in a fingerprint."""
+    fingerprint: FingerprintSpelling | None = None
+    """Set when the cells are equally long 0/1 or hex strings, which the bit metrics can read."""
+    marker: float | None = None
+    """A frequent value far from the rest, which probably stands for a missing one."""
+    unreadable: str | None = None
+    """Names a cell that is not a number among numbers. A `number` column with such a cell
+    cannot serve as numbers."""
+
+
+class TableSummary(Answer):
+    """What was found in a table."""
+
+    kind: DatasetKind = "table"
+    """A table of rows, or a matrix of distances between them."""
+    rows: int
+    """The number of rows."""
+    columns: list[Column]
+    """The columns, in the file's order. A distance matrix has only its names, if any."""
+    warnings: list[Notice] = []
+    """What was skipped, guessed or looks wrong."""
+
+
+class Dataset(TableSummary):
+    """An uploaded table. It never changes."""
+
+    id: str
+    """Give this as a job's `dataset_id`."""
+    created_at: datetime
+    """When it was uploaded."""
+    expires_at: datetime | None = None
+    """When it will be deleted, if `ttl_seconds` was given."""

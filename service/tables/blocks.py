@@ -1,0 +1,74 @@
+"""Working through large arrays and files a block at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from io import BufferedWriter, FileIO
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+BLOCK_VALUES = 1 << 17  # a block of float64 stays in the second-level cache
+_SYNC_BYTES = 16 << 20
+_THREADS = min(4, os.cpu_count() or 1)
+
+
+def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
+    """Split `rows` into runs of about `values` cells."""
+    step = max(1, values // max(1, width))
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Like `map`, on a few threads, holding only a few results at a time."""
+    if isinstance(items, list) and len(items) <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class SteadyWriter(BufferedWriter):
+    """A new file whose data goes to the disk as it is written, in the background.
+
+    One sync of gigabytes at the end would stall every other writer on the disk, Redis included.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(FileIO(path, "w"), 1 << 18)
+        self._unsynced = 0
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncing: Future[None] | None = None
+
+    def write(self, data: Any, /) -> int:
+        written = super().write(data)
+        self._unsynced += written
+        if self._unsynced >= _SYNC_BYTES:
+            self._finish_sync()
+            self._syncing = self._syncer.submit(os.fsync, self.fileno())
+            self._unsynced = 0
+        return written
+
+    def close(self) -> None:
+        try:
+            self._finish_sync()
+        finally:
+            self._syncer.shutdown()
+            super().close()
+
+    def _finish_sync(self) -> None:
+        syncing, self._syncing = self._syncing, None
+        if syncing is not None:
+            syncing.result()

@@ -1,0 +1,230 @@
+"""Reading a table's columns as unscaled features, a block of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from service.contract.dataset import FingerprintSpelling
+from service.contract.problem import ProblemError, listing
+from service.tables.blocks import Array, row_blocks
+from service.tables.messages import name_columns, quoted
+from service.tables.spelling import Markers
+from service.tables.table import Table, matrix_width, recode
+
+_UNSEEN = -2
+_DIGIT_VALUES = np.full(256, 255, np.uint8)
+_DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How columns become features. A column that no mapping names is one number."""
+
+    columns: list[str]
+    one_hot: bool
+    """Whether a category becomes one feature for each level, or a single code."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The lengths of vectors and fingerprints."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    ordinals: dict[str, list[str]] = field(default_factory=dict)
+    fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
+    unnamed_width: int | None = None
+    """The width of the fitted table, if it had no column names."""
+
+    def width_of(self, name: str) -> int:
+        if self.one_hot and name in self.categories:
+            return len(self.categories[name])
+        return self.sizes.get(name, 1)
+
+    def feature_names(self) -> list[str]:
+        names = []
+        for name in self.columns:
+            if self.one_hot and name in self.categories:
+                names += [f"{name}={level}" for level in self.categories[name]]
+            elif name in self.sizes:
+                names += [f"{name}[{index}]" for index in range(self.sizes[name])]
+            else:
+                names.append(name)
+        return names
+
+
+class Encoder:
+    """A recipe bound to a table. Gaps come out as NaN in each feature of their column."""
+
+    def __init__(self, recipe: Recipe, table: Table, markers: Markers) -> None:
+        """`markers` are the fitted table's `missing_values`, which hold for new rows too."""
+        self.recipe, self.table, self._markers = recipe, table, markers
+        self.width = 0
+        self.has_gaps = bool(markers.values)
+        """False only if it is certain that there are none."""
+        self.unseen: dict[str, Array] = {}
+        """Column name to the rows whose category the recipe does not know."""
+        self._runs: list[list[int]] = []  # first feature, first matrix column, length
+        self._computed: list[tuple[slice, Callable[[slice], Array]]] = []
+        for name, sources in zip(recipe.columns, _match_columns(recipe, table), strict=True):
+            width = recipe.width_of(name)
+            self._bind(name, sources, slice(self.width, self.width + width))
+            self.width += width
+
+    @property
+    def is_whole_matrix(self) -> bool:
+        """Whether the features are the table's matrix as it stands."""
+        return not self._computed and self._runs == [[0, 0, self.table.matrix.shape[1]]]
+
+    def blocks(self, dtype: np.dtype[np.generic], kept: Array | None) -> Iterator[Array]:
+        """The features of all rows, or of the `kept` ones, as new arrays."""
+        for rows in row_blocks(self.table.summary.rows, self.width):
+            block = self._block(rows, dtype)
+            if kept is not None:
+                first, last = np.searchsorted(kept, [rows.start, rows.stop])
+                block = block[kept[first:last] - rows.start]
+            yield block
+
+    def _block(self, rows: slice, dtype: np.dtype[np.generic]) -> Array:
+        block = np.empty((rows.stop - rows.start, self.width), dtype)
+        with np.errstate(over="ignore"):
+            for feature, slot, length in self._runs:
+                stored = self.table.matrix[rows, slot : slot + length]
+                block[:, feature : feature + length] = self._markers.blank(stored)
+            for features, compute in self._computed:
+                block[:, features] = compute(rows)
+        return block
+
+    def owners(self) -> Array:
+        """For each feature, the position of its column in the recipe."""
+        widths = [self.recipe.width_of(name) for name in self.recipe.columns]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    def _bind(self, name: str, sources: list[str], features: slice) -> None:
+        recipe, source = self.recipe, sources[0]
+        if name in recipe.categories:
+            self._bind_category(name, source, features)
+        elif name in recipe.ordinals:
+            self._bind_values(self._ranks(source, recipe.ordinals[name]), features)
+        elif name in recipe.fingerprints and len(sources) == 1:
+            self.has_gaps |= self.table.column(source).missing > 0
+            self._computed.append((features, lambda rows: self._bits(name, source, rows)))
+        else:
+            each = (features.stop - features.start) // len(sources)
+            for index, source in enumerate(sources):
+                self._bind_numbers(source, features.start + index * each, each)
+
+    def _bind_numbers(self, source: str, feature: int, length: int) -> None:
+        column = self.table.column(source)
+        slot = self.table.slots.get(source)
+        if column.missing == self.table.summary.rows:
+            self._bind_values(np.full(column.missing, np.nan), slice(feature, feature + length))
+        elif matrix_width(column) != length:
+            raise ProblemError(
+                "wrong_width",
+                f"Column {quoted(source)} has {matrix_width(column)} values a row, and the model "
+                f"was fitted on {length}. Send rows like those that it was fitted on.",
+            )
+        elif column.unreadable and slot is not None:
+            raise ProblemError("unreadable_cell", column.unreadable)
+        elif slot is None:
+            self._bind_values(self.table.numbers(source), slice(feature, feature + 1))
+        else:
+            self.has_gaps |= column.missing > 0
+            last = self._runs[-1] if self._runs else None
+            if last and last[0] + last[2] == feature and last[1] + last[2] == slot:
+                last[2] += length
+            else:
+                self._runs.append([feature, slot, length])
+
+    def _bind_values(self, values: Array, features: slice) -> None:
+        self.has_gaps |= bool(np.isnan(values).any())
+        self._computed.append((features, lambda rows: values[rows, None]))
+
+    def _bind_category(self, name: str, source: str, features: slice) -> None:
+        levels = self.recipe.categories[name]
+        codes = self._codes(source, levels)
+        if len(unseen := np.flatnonzero(codes == _UNSEEN)):
+            self.unseen[source] = unseen
+            codes[unseen] = len(levels)
+        if not self.recipe.one_hot:
+            self._bind_values(np.where(codes < 0, np.nan, codes), features)
+            return
+
+        def indicators(rows: slice) -> Array:
+            column = codes[rows, None]
+            return np.where(column < 0, np.nan, column == np.arange(len(levels)))
+
+        self.has_gaps |= bool((codes < 0).any())
+        self._computed.append((features, indicators))
+
+    def _codes(self, source: str, levels: list[str]) -> Array:
+        """Match cells to levels as they are written, or else by value (`1.0` is `1`).
+
+        Both are needed because a few new rows may be typed differently from the fitted table.
+        """
+        written = recode(*self.table.spellings(source), levels, _UNSEEN)
+        if written.min() >= 0:
+            return written
+        codes, values = self.table.levels(source)
+        marked = [index for index, value in enumerate(values) if value in self._markers.texts]
+        codes[np.isin(codes, marked)] = -1
+        return np.where(written >= 0, written, recode(codes, values, levels, _UNSEEN))
+
+    def _ranks(self, source: str, levels: list[str]) -> Array:
+        codes = self._codes(source, levels)
+        if len(unknown := np.flatnonzero(codes == _UNSEEN)):
+            raise ProblemError(
+                "unknown_level",
+                f"Column {quoted(source)} holds {quoted(self.table.texts(source, unknown[:1])[0])} "
+                f"in {self.table.name_rows(unknown[:1])}, which is not among its `ordinals` "
+                f"({listing([quoted(level) for level in levels])}). List every level.",
+            )
+        return np.where(codes < 0, np.nan, codes)
+
+    def _bits(self, name: str, source: str, rows: slice) -> Array:
+        """Fingerprints as 0 and 1, in the order of their characters; high bit first in hex."""
+        spelling, size = self.recipe.fingerprints[name], self.recipe.sizes[name]
+        length, base = (size, 2) if spelling == "binary" else (size // 4, 16)
+        texts = [text.strip() for text in self.table.texts(source, rows)]
+        fits = np.array([len(text) == length for text in texts])
+        padded = "".join(text if len(text) == length else "?" * length for text in texts)
+        digits = _DIGIT_VALUES[np.frombuffer(padded.encode("ascii", "replace"), np.uint8)]
+        digits = digits.reshape(-1, length)
+        gaps = np.flatnonzero(~fits | (digits.max(axis=1) >= base))
+        for row in gaps:
+            if not self.table.markers.is_gap(texts[row]):
+                raise ProblemError(
+                    "invalid_fingerprint",
+                    f"Column {quoted(source)} holds {quoted(texts[row])} in "
+                    f"{self.table.name_rows(np.array([rows.start + row]))}. Send fingerprints as "
+                    f"the model was fitted on them: strings of {length} {spelling} digits.",
+                )
+        if spelling == "hex":
+            digits = (
+                np.unpackbits(digits, axis=1).reshape(-1, length, 8)[:, :, 4:].reshape(-1, size)
+            )
+        if len(gaps):
+            digits = digits.astype(np.float32)
+            digits[gaps] = np.nan
+        return digits
+
+
+def _match_columns(recipe: Recipe, table: Table) -> list[list[str]]:
+    """For each column of the recipe, the table's columns that supply it."""
+    present = table.positions
+    if table.named or len(present) == recipe.unnamed_width:
+        if absent := [name for name in recipe.columns if name not in present]:
+            raise ProblemError(
+                "unknown_column",
+                f"The rows lack {name_columns(absent)}, which the model was fitted on; they have "
+                f"{name_columns(list(present))}. Send every such column, with null for a gap.",
+            )
+        return [[name] for name in recipe.columns]
+    spans = [recipe.sizes.get(name, 1) for name in recipe.columns]
+    if len(present) == len(spans):
+        return [[name] for name in present]
+    if len(present) != sum(spans):
+        raise ProblemError(
+            "wrong_width",
+            f"The rows have {len(present)} values each, and the model needs {sum(spans)}: "
+            f"{name_columns(recipe.columns)}, in that order. Send those, or `records` by name.",
+        )
+    names = iter(present)
+    return [[next(names) for _ in range(span)] for span in spans]

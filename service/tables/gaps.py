@@ -1,0 +1,88 @@
+"""The policies for missing values: which rows stay, and what fills their gaps."""
+
+import numpy as np
+
+from service.contract.base import Notice
+from service.contract.parameters import MissingPolicy
+from service.contract.problem import ProblemError
+from service.tables.blocks import Array
+from service.tables.encoder import Encoder
+from service.tables.messages import name_columns, quoted
+from service.tables.plan import MISSING_CHOICES, Encoding
+from service.tables.statistics import column_quantiles, column_statistics
+
+
+def kept_rows(
+    encoder: Encoder, policy: MissingPolicy, encoding: Encoding, id_column: str | None
+) -> tuple[Array | None, list[Notice]]:
+    """The rows that the policy keeps, or None for all, and what to tell the caller."""
+    if not encoder.has_gaps:
+        return None, []
+    gaps, features, columns = _count_gaps(encoder)
+    if not columns:
+        return None, []
+    table, fills = encoder.table, policy in ("mean", "median") and encoding != "bits"
+    if fills:
+        dropped, reason = gaps * 2 > features, "over half of the features are missing"
+    elif policy == "drop":
+        dropped, reason = gaps > 0, f"values are missing in {name_columns(columns)}"
+    elif encoding == "mixed":
+        dropped, reason = gaps == features, "every feature is missing"
+    else:
+        raise ProblemError(
+            "missing_values",
+            f"Values are missing in {name_columns(columns)}, in "
+            f"{table.name_rows(np.flatnonzero(gaps), id_column)}. Fill them in, or fit again: "
+            + MISSING_CHOICES,
+        )
+    warnings = []
+    if dropped.any():
+        place = table.name_rows(np.flatnonzero(dropped), id_column)
+        message = f"Left out and labelled -1, because {reason}: {place}."
+        warnings.append(Notice(code="rows_dropped", message=message))
+    if fills and len(filled := np.flatnonzero((gaps > 0) & ~dropped)):
+        place = table.name_rows(filled, id_column)
+        message = f"Missing values were filled in with their column's {policy} in {place}."
+        warnings.append(Notice(code="values_filled", message=message))
+    return (np.flatnonzero(~dropped) if dropped.any() else None), warnings
+
+
+def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:
+    """Each row's missing features, out of how many, and the columns with any.
+
+    A category counts once, however many one-hot features it has.
+    """
+    recipe, owners = encoder.recipe, encoder.owners()
+    is_category = np.array([name in recipe.categories for name in recipe.columns])[owners]
+    counted = ~is_category | np.append(True, owners[1:] != owners[:-1])
+    counts, anywhere = [], np.zeros(encoder.width, bool)
+    for block in encoder.blocks(np.dtype(np.float64), None):
+        absent = np.isnan(block)
+        anywhere |= absent.any(axis=0)
+        counts.append((absent & counted).sum(axis=1, dtype=np.int32))
+    columns = [recipe.columns[owner] for owner in np.unique(owners[anywhere])]
+    return np.concatenate(counts), int(counted.sum()), columns
+
+
+def fill_values(x: Array, policy: MissingPolicy, encoder: Encoder, categorical: Array) -> Array:
+    """Each feature's mean or median. A category's median is its most frequent level."""
+    statistics = column_statistics(x)
+    if not statistics.count.all():
+        name = encoder.recipe.columns[encoder.owners()[statistics.count.argmin()]]
+        raise ProblemError(
+            "empty_column",
+            f"Column {quoted(name)} has no values in the rows that are kept. Leave it out of "
+            "`columns`.",
+        )
+    fill, recipe = statistics.mean.copy(), encoder.recipe
+    if policy == "median":
+        fill = column_quantiles(x, [0.5], np.arange(x.shape[1]))[0]
+        owners = encoder.owners()
+        for owner, name in enumerate(recipe.columns):
+            if recipe.one_hot and name in recipe.categories:
+                levels = np.flatnonzero(owners == owner)
+                fill[levels] = levels == levels[statistics.mean[levels].argmax()]
+    for feature in np.flatnonzero(categorical):
+        codes = x[:, feature]
+        fill[feature] = np.bincount(codes[codes == codes].astype(np.intp)).argmax()
+    return fill

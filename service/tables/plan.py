@@ -1,0 +1,246 @@
+"""Which columns a job uses and how, decided from the table's summary alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from service.contract.base import Notice
+from service.contract.dataset import Column, FingerprintSpelling, TableSummary
+from service.contract.parameters import JobParameters, MissingPolicy, Scale
+from service.contract.problem import ProblemError
+from service.tables.blocks import BLOCK_VALUES
+from service.tables.limits import MAX_COLUMNS
+from service.tables.messages import name_columns, name_rows, quoted
+from service.tables.selection import Selection, select_columns
+from service.tables.statistics import LARGEST
+from service.tables.suspicions import marker_notices
+from service.tables.table import first_identifier, matrix_width
+
+Encoding: TypeAlias = Literal["numeric", "bits", "mixed", "distances"]
+
+LARGEST_FLOAT32 = 1e12  # as `LARGEST` is for float64
+IN_MEMORY_BYTES = 16 << 20  # larger features go to a scratch file
+MISSING_CHOICES = "Set `missing` to `drop`, `mean` or `median`, or choose other `columns`."
+_LARGEST_SCALABLE = 1e300
+_DOMINANT_SHARE = 0.9
+_WHOLE_TABLE_WARNINGS = ("looks_like_distances", "totals_row", "header_guessed")
+
+
+@dataclass(frozen=True, slots=True)
+class FeaturePlan:
+    """What `prepare` will do."""
+
+    encoding: Encoding
+    columns: list[str]
+    id_column: str | None
+    width: int
+    """Features after encoding; bits under `bits`. An upper bound if a column of `categories`
+    has too many values to have been counted."""
+    itemsize: int
+    memory_bytes: int
+    """The private memory that `prepare` needs."""
+    warnings: list[Notice]
+    categories: list[str] = field(default_factory=list)
+    ordinals: dict[str, list[str]] = field(default_factory=dict)
+    fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
+    scale: Scale = "none"
+    missing: MissingPolicy = "error"
+    max_columns: int = MAX_COLUMNS
+
+
+def plan_features(
+    summary: TableSummary,
+    parameters: JobParameters,
+    encoding: Encoding,
+    reserved: Mapping[str, str],
+    *,
+    max_columns: int = MAX_COLUMNS,
+) -> FeaturePlan:
+    """Plan a job's features, or refuse it for whatever the summary shows.
+
+    `reserved` maps each `*_column` field of the request to the column that it names.
+    """
+    if (summary.kind == "distances") != (encoding == "distances"):
+        raise ProblemError(
+            "needs_coordinates",
+            "This needs the rows' values, and the dataset holds only distances between them. Use "
+            "`kmedoids`, `agglomerative`, `threshold` or `hdbscan`, or upload the table itself.",
+        )
+    selection = select_columns(summary, parameters, encoding, reserved)
+    id_column = parameters.id_column or first_identifier(summary)
+    warnings = [notice for notice in summary.warnings if notice.code in _WHOLE_TABLE_WARNINGS]
+    warnings += selection.warnings
+    scale = parameters.scale if encoding == "numeric" else "none"
+    if scale != parameters.scale:
+        message = "`scale` does not apply to this metric or to given distances, and was ignored."
+        warnings.append(Notice(code="scale_ignored", message=message))
+    if encoding == "distances":
+        return FeaturePlan(encoding, [], id_column, 0, 8, 0, warnings)
+
+    _check_values(selection, encoding, scale)
+    _check_gaps(selection.columns, summary.rows, encoding, parameters.missing)
+    width = _checked_width(selection, summary.rows, encoding, max_columns)
+    itemsize = 4 if encoding == "numeric" and _fits_float32(selection.numbers) else 8
+    warnings += marker_notices(selection.numbers)
+    if encoding == "numeric" and scale == "none":
+        warnings += _dominance_notices(selection)
+    return FeaturePlan(
+        encoding=encoding,
+        columns=[column.name for column in selection.columns],
+        id_column=id_column,
+        width=width,
+        itemsize=itemsize,
+        memory_bytes=_memory_bytes(selection, summary.rows, width, parameters),
+        warnings=warnings,
+        categories=[column.name for column in selection.categories],
+        ordinals=selection.ordinals,
+        fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
+        scale=scale,
+        missing=parameters.missing,
+        max_columns=max_columns,
+    )
+
+
+def _check_values(selection: Selection, encoding: Encoding, scale: Scale) -> None:
+    for column in selection.numbers:
+        if column.unreadable:
+            raise ProblemError("unreadable_cell", column.unreadable)
+    if encoding == "bits":
+        graded = [column.name for column in selection.numbers if not is_yes_no(column)]
+        if graded := graded + list(selection.ordinals):
+            raise not_yes_no(name_columns(graded))
+        return
+    cured = scale != "none" or encoding == "mixed"
+    for column in selection.numbers:
+        size, spread = _extent(column)
+        if size > (_LARGEST_SCALABLE if cured else LARGEST):
+            raise out_of_range(column.name, f"values as large as {size:.3g}", cured)
+        if 0 < spread < 1 / (_LARGEST_SCALABLE if cured else LARGEST):
+            raise out_of_range(column.name, f"values that differ by only {spread:.3g}", cured)
+
+
+def is_yes_no(column: Column) -> bool:
+    return bool(column.whole and column.min in (0, 1) and column.max in (0, 1))
+
+
+def not_yes_no(place: str) -> ProblemError:
+    return ProblemError(
+        "not_binary",
+        "`tanimoto`, `shared_fraction` and `hamming` need yes/no values (0 and 1, booleans or "
+        f"fingerprints), and there are others in {place}. Choose other `columns`, list codes in "
+        "`categories`, or use the metric `gower`, which compares any values.",
+    )
+
+
+def out_of_range(name: str, finding: str, scaled: bool) -> ProblemError:
+    remedy = "Change its unit" if scaled else "Set `scale` to `standard`, or change its unit"
+    return ProblemError(
+        "out_of_range",
+        f"Column {quoted(name)} has {finding}, whose squares floating point cannot hold. {remedy}.",
+    )
+
+
+def _extent(column: Column) -> tuple[float, float]:
+    """The largest magnitude in a column, and its range."""
+    low, high = column.min or 0.0, column.max or 0.0
+    return max(high, -low), high - low
+
+
+def _fits_float32(numbers: Sequence[Column]) -> bool:
+    if not any(column.precision == "float32" for column in numbers):
+        return False
+    for column in numbers:
+        size, spread = _extent(column)
+        exact = column.precision == "float32" or column.type == "boolean"
+        if not exact or size > LARGEST_FLOAT32 or 0 < spread < 1 / LARGEST_FLOAT32:
+            return False
+    return True
+
+
+def _check_gaps(
+    columns: Sequence[Column], rows: int, encoding: Encoding, policy: MissingPolicy
+) -> None:
+    gappy = [column for column in columns if column.missing]
+    if empty := [column.name for column in gappy if column.missing == rows]:
+        raise ProblemError(
+            "empty_column", f"There are no values in {name_columns(empty)}. Choose other `columns`."
+        )
+    if gappy and encoding == "bits" and policy in ("mean", "median"):
+        raise ProblemError(
+            "missing_values",
+            f"Yes/no values cannot be filled in, and {name_columns([c.name for c in gappy])} has "
+            "gaps. Set `missing` to `drop`, or use the metric `gower`, which skips them.",
+        )
+    if gappy and encoding != "mixed" and policy == "error":
+        places = "; ".join(
+            f"column {quoted(column.name)} in "
+            + name_rows(column.first_missing or [], column.missing)
+            for column in gappy[:5]
+        )
+        more = f"; and {len(gappy) - 5:,} more columns" if len(gappy) > 5 else ""
+        raise ProblemError(
+            "missing_values", f"Values are missing: {places}{more}. {MISSING_CHOICES}"
+        )
+
+
+def _level_count(column: Column, rows: int) -> int:
+    if column.distinct is not None:
+        return column.distinct
+    return min(rows, int(_extent(column)[1]) + 1) if column.whole else rows
+
+
+def _checked_width(selection: Selection, rows: int, encoding: Encoding, most: int) -> int:
+    levels = {
+        column.name: 1 if encoding == "mixed" else _level_count(column, rows)
+        for column in selection.categories
+    }
+    width = sum(map(matrix_width, selection.numbers)) + len(selection.ordinals)
+    width += sum(levels.values()) + sum(column.size or 0 for column in selection.fingerprints)
+    if width > most:
+        widest = max(levels, key=levels.__getitem__, default=None)
+        cause = f" Column {quoted(widest)} alone makes up to {levels[widest]:,}." if widest else ""
+        raise ProblemError(
+            "too_many_columns",
+            f"Encoded, the columns make {width:,} features, and the limit is {most:,}.{cause} "
+            "Choose fewer `columns`, or use the metric `gower`, which needs no one-hot encoding.",
+        )
+    return width
+
+
+def _dominance_notices(selection: Selection) -> list[Notice]:
+    """Warn when one column holds nearly all of the variance."""
+    spreads = {
+        column.name: (column.std or 0.0) * math.sqrt(matrix_width(column))
+        for column in selection.numbers
+    }
+    # The summary does not have the spread of encoded columns, so take the most it can be.
+    others = len(selection.categories) + sum(
+        (len(levels) - 1) ** 2 / 4 for levels in selection.ordinals.values()
+    )
+    if not spreads or sum(spread > 0 for spread in spreads.values()) + bool(others) < 2:
+        return []
+    name = max(spreads, key=spreads.__getitem__)
+    share = spreads[name] ** 2 / (sum(spread**2 for spread in spreads.values()) + others)
+    if share < _DOMINANT_SHARE:
+        return []
+    message = (
+        f"Column {quoted(name)} holds {math.floor(share * 1000) / 10:g}% of the variance, so the "
+        "other columns hardly count. If the columns have different units, set `scale` to "
+        "`standard`."
+    )
+    return [Notice(code="dominant_column", message=message)]
+
+
+def _memory_bytes(selection: Selection, rows: int, width: int, parameters: JobParameters) -> int:
+    """Blocks in flight, small features themselves, and what is held for each row."""
+    blocks = min(rows * width * 8 * 6, IN_MEMORY_BYTES + 6 * 8 * max(BLOCK_VALUES, width))
+    coded = len(selection.categories) + len(selection.ordinals)
+    outside = sum(column.identifier or column.type == "datetime" for column in selection.numbers)
+    per_row = 8 * (coded + outside) + (32 if coded or outside else 0)
+    if any(column.missing for column in selection.columns):
+        per_row += 10
+    if parameters.scale == "robust" or parameters.missing == "median":
+        blocks += 17 * min(rows * width, max(rows, 1 << 22))
+    levels = sum(_level_count(column, rows) for column in selection.categories)
+    return blocks + rows * per_row + 200 * (width + levels)

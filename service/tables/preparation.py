@@ -1,0 +1,304 @@
+"""From a table to the matrix that an algorithm sees, and the same again for new rows.
+
+The steps are: encode, drop rows, fill gaps, scale. Fitting and applying share the code of each
+step, so that the same row always gives the same bits.
+"""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from service.contract.base import Notice
+from service.contract.parameters import MissingPolicy, Scale
+from service.contract.problem import ProblemError
+from service.tables.blocks import Array, row_blocks
+from service.tables.encoder import Encoder, Recipe
+from service.tables.gaps import fill_values, kept_rows
+from service.tables.messages import quoted
+from service.tables.plan import (
+    IN_MEMORY_BYTES,
+    LARGEST_FLOAT32,
+    Encoding,
+    FeaturePlan,
+    not_yes_no,
+)
+from service.tables.spelling import Markers
+from service.tables.statistics import LARGEST, column_quantiles, column_statistics
+from service.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """What was learned from the fitted rows: their encoding, fill values and scaling."""
+
+    encoding: Encoding
+    recipe: Recipe
+    dtype: str
+    """The type of the features; under `bits`, before they are packed."""
+    offset: Array
+    scale: Array
+    """(d,) each: scaled = (value - offset) / scale."""
+    categorical: Array
+    """(d,): which features of a `mixed` matrix are codes without an order."""
+    missing: MissingPolicy = "error"
+    fill: Array | None = None
+    missing_values: tuple[str, ...] = ()
+    id_column: str | None = None
+
+    @cached_property
+    def features(self) -> list[str]:
+        return self.recipe.feature_names()
+
+    @property
+    def bit_count(self) -> int:
+        return len(self.offset) if self.encoding == "bits" else 0
+
+    @cached_property
+    def is_scaled(self) -> bool:
+        return bool(self.offset.any() or (self.scale != 1).any())
+
+    def restore(self, points: Array) -> Array:
+        """Points of the scaled space in the upload's units, as float64. Packed bits unpack."""
+        if self.encoding == "bits" and points.dtype == np.uint64:
+            packed = np.ascontiguousarray(points).view(np.uint8)
+            points = np.unpackbits(packed, axis=-1, count=self.bit_count, bitorder="little")
+        restored: Array = np.asarray(points, np.float64) * self.scale + self.offset
+        return restored
+
+    def scaled(self, points: Array) -> Array:
+        """Points in the upload's units in the scaled space, as float64."""
+        scaled: Array = (np.asarray(points, np.float64) - self.offset) / self.scale
+        return scaled
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "encoding": self.encoding,
+            "recipe": {entry.name: getattr(self.recipe, entry.name) for entry in fields(Recipe)},
+            "dtype": self.dtype,
+            "width": len(self.offset),
+            "offset": self.offset.tolist() if self.is_scaled else None,
+            "scale": self.scale.tolist() if self.is_scaled else None,
+            "categorical": np.flatnonzero(self.categorical).tolist(),
+            "missing": self.missing,
+            "fill": None if self.fill is None else self.fill.tolist(),
+            "missing_values": list(self.missing_values),
+            "id_column": self.id_column,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Preparation":
+        width = stored["width"]
+        categorical = np.zeros(width, bool)
+        categorical[stored["categorical"]] = True
+        return cls(
+            encoding=stored["encoding"],
+            recipe=Recipe(**stored["recipe"]),
+            dtype=stored["dtype"],
+            offset=np.array(stored["offset"]) if stored["offset"] else np.zeros(width),
+            scale=np.array(stored["scale"]) if stored["scale"] else np.ones(width),
+            categorical=categorical,
+            missing=stored["missing"],
+            fill=None if stored["fill"] is None else np.array(stored["fill"]),
+            missing_values=tuple(stored["missing_values"]),
+            id_column=stored["id_column"],
+        )
+
+    def apply(self, table: Table, scratch: Path | None = None) -> "Features":
+        """Prepare new rows as the fitted ones were. `x` is empty if every row is dropped.
+
+        A category that the fit did not see differs from all that it saw: its one-hot features
+        are all 0.
+        """
+        if (self.encoding == "distances") != (table.summary.kind == "distances"):
+            raise ProblemError(
+                "needs_coordinates",
+                "A model of a distance matrix cannot place rows of a table, nor the other way "
+                "round. Fit the model on a table to place new rows.",
+            )
+        if self.encoding == "distances":
+            return Features(table.matrix, None, self, [])
+        encoder = Encoder(self.recipe, table, Markers(self.missing_values))
+        rows, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
+        x = _encode(self, encoder, rows, scratch, changes=self.is_scaled)
+        _fill_and_scale(x, self.fill if encoder.has_gaps else None, self)
+        if self.encoding == "numeric":
+            _check_range(x, self, table, rows)
+        return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Features:
+    x: Array
+    """C-contiguous and writable: (n, d) floats, (n, words) packed bits or condensed distances."""
+    rows: Array | None
+    """Where the rows of `x` are in the table, or None if all were kept."""
+    preparation: Preparation
+    warnings: list[Notice]
+    """What the rows showed; the plan has the warnings that the summary showed."""
+
+
+def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
+    """Carry out a plan. Large features live in a nameless file in the folder `scratch`."""
+    preparation = _unfitted(table, plan)
+    if plan.encoding == "distances":
+        return Features(table.matrix, None, preparation, [])
+    encoder = Encoder(preparation.recipe, table, Markers())
+    rows, warnings = kept_rows(encoder, plan.missing, plan.encoding, plan.id_column)
+    if rows is not None and not len(rows):
+        raise ProblemError(
+            "missing_values",
+            "No row is left once those with missing values are dropped. Leave the emptiest "
+            "columns out of `columns`, or set `missing` to `mean` or `median`.",
+        )
+    x = _encode(preparation, encoder, rows, scratch, changes=plan.scale != "none")
+    if plan.missing in ("mean", "median") and plan.encoding != "bits":
+        fill = fill_values(x, plan.missing, encoder, preparation.categorical)
+        _fill_and_scale(x, fill if encoder.has_gaps else None, preparation)
+        preparation = replace(preparation, fill=fill)
+    if plan.scale != "none":
+        offset, scale = _fit_scaling(x, plan.scale)
+        preparation = replace(preparation, offset=offset, scale=scale)
+        _fill_and_scale(x, None, preparation)
+        if plan.scale == "robust":
+            _check_range(x, preparation, table, rows)
+    return Features(x, rows, preparation, warnings)
+
+
+def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
+    columns = [table.column(name) for name in plan.columns]
+    recipe = Recipe(
+        columns=plan.columns,
+        one_hot=plan.encoding != "mixed",
+        sizes={
+            column.name: column.size
+            for column in columns
+            if column.size and (column.type == "vector" or column.name in plan.fingerprints)
+        },
+        categories={name: table.levels(name)[1] for name in plan.categories},
+        ordinals=plan.ordinals,
+        fingerprints=plan.fingerprints,
+        unnamed_width=None if table.named else len(table.summary.columns),
+    )
+    widths = [recipe.width_of(name) for name in plan.columns]
+    categorical = np.zeros(sum(widths), bool)
+    if plan.encoding == "mixed":
+        unordered = [c.name in recipe.categories or c.type == "boolean" for c in columns]
+        categorical = np.repeat(unordered, widths)
+    return Preparation(
+        encoding=plan.encoding,
+        recipe=recipe,
+        dtype="float32" if plan.itemsize == 4 else "float64",
+        offset=np.zeros(sum(widths)),
+        scale=np.ones(sum(widths)),
+        categorical=categorical,
+        missing=plan.missing,
+        missing_values=table.markers.texts,
+        id_column=plan.id_column,
+    )
+
+
+def _encode(
+    preparation: Preparation,
+    encoder: Encoder,
+    rows: Array | None,
+    scratch: Path | None,
+    changes: bool,
+) -> Array:
+    """The kept rows, unscaled. Unless the caller `changes` them, this may be the stored matrix."""
+    matrix, dtype = encoder.table.matrix, np.dtype(preparation.dtype)
+    count = encoder.table.summary.rows if rows is None else len(rows)
+    if preparation.encoding == "bits":
+        words = -(-encoder.width // 64)
+        packed = (
+            _pack(block, words, preparation.features) for block in encoder.blocks(dtype, rows)
+        )
+        return _collect(packed, (count, words), np.dtype(np.uint64), scratch)
+    if encoder.is_whole_matrix and matrix.dtype == dtype and not (changes or encoder.has_gaps):
+        return matrix
+    return _collect(encoder.blocks(dtype, rows), (count, encoder.width), dtype, scratch)
+
+
+def _pack(block: Array, words: int, features: list[str]) -> Array:
+    ones = block == 1
+    if np.count_nonzero(ones) != np.count_nonzero(block):
+        raise not_yes_no(f"column {quoted(features[np.nonzero(block != ones)[1][0]])}")
+    packed = np.zeros((len(block), words * 8), np.uint8)
+    packed[:, : -(-block.shape[1] // 8)] = np.packbits(ones, axis=1, bitorder="little")
+    return packed.view(np.uint64)
+
+
+def _collect(
+    blocks: Iterable[Array], shape: tuple[int, int], dtype: np.dtype[Any], scratch: Path | None
+) -> Array:
+    if scratch is None or shape[0] * shape[1] * dtype.itemsize <= IN_MEMORY_BYTES:
+        x, start = np.empty(shape, dtype), 0
+        for block in blocks:
+            x[start : start + len(block)] = block
+            start += len(block)
+        return x
+    # Written, not mapped first: a full disk is then an error and not a crash.
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        file.writelines(block.data for block in blocks if len(block))
+        file.flush()
+        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
+
+
+def _blocks_of(x: Array) -> Iterator[Array]:
+    return (x[rows] for rows in row_blocks(*x.shape))
+
+
+def _fill_and_scale(x: Array, fill: Array | None, preparation: Preparation) -> None:
+    if fill is None and not preparation.is_scaled:
+        return
+    with np.errstate(over="ignore"):
+        for block in _blocks_of(x):
+            if fill is not None:
+                np.copyto(block, fill, "same_kind", np.isnan(block))
+            if preparation.is_scaled:
+                np.divide(block - preparation.offset, preparation.scale, block, casting="same_kind")
+
+
+def _fit_scaling(x: Array, method: Scale) -> tuple[Array, Array]:
+    """Offset and scale. A constant column is only shifted."""
+    statistics = column_statistics(x)
+    if method == "standard":
+        offset, scale = statistics.mean, statistics.std
+    elif method == "minmax":
+        offset, scale = statistics.low, statistics.high - statistics.low
+    else:
+        lower, offset, upper = column_quantiles(x, [0.25, 0.5, 0.75], np.arange(x.shape[1]))
+        scale = np.where(upper > lower, upper - lower, statistics.std)
+    return offset, np.where(scale > 0, scale, 1.0)
+
+
+def _check_range(x: Array, preparation: Preparation, table: Table, rows: Array | None) -> None:
+    limit = LARGEST_FLOAT32 * 1e3 if x.dtype == np.float32 else LARGEST
+    if not len(x) or (-limit <= x.min() and x.max() <= limit):
+        return
+    row, feature = divmod(int(x.argmax() if x.max() > limit else x.argmin()), x.shape[1])
+    place = table.name_rows(np.array([row if rows is None else rows[row]]), preparation.id_column)
+    raise ProblemError(
+        "out_of_range",
+        f"Column {quoted(preparation.features[feature])} has a value in {place} so far from the "
+        "others that floating point cannot hold its square. Correct it, or fit with `scale` set "
+        "to `standard` on rows that include it.",
+    )
+
+
+def _unseen_notices(encoder: Encoder, id_column: str | None) -> list[Notice]:
+    table = encoder.table
+    return [
+        Notice(
+            code="unseen_category",
+            message=f"Column {quoted(name)} has values that the fit did not see, such as "
+            f"{quoted(table.texts(name, rows[:1])[0])}, in {table.name_rows(rows, id_column)}. "
+            "They count as different from every known value.",
+        )
+        for name, rows in encoder.unseen.items()
+    ]

@@ -1,0 +1,133 @@
+"""How people write numbers, yes and no, dates and missing values in one cell."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from service.tables.blocks import Array
+
+# In a column of text, `none` or `-` may well be a category; among numbers it cannot be.
+TEXT_GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
+NUMBER_GAPS = TEXT_GAPS | {"none", "nil", "missing", "n.a.", "-nan", "-", "--", "–", "—", ".", ".."}
+TRUTH = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "f": 0.0, "n": 0.0}
+
+_CURRENCY = "[$€£¥₹]"
+_AFFIXES = re.compile(
+    rf"(?P<sign>[-+(]?)(?P<before>{_CURRENCY}?) ?(?P<number>.*?[\d.)-])"
+    rf"(?: ?(?P<symbol>%|{_CURRENCY}|°[CF]?|[kmc]?[gm])| (?P<word>[^\W\d][^\s\d]{{0,7}}))?"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+"
+        rf"|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_UNGROUP = {
+    ".": str.maketrans("", "", ", '\u2019"),
+    ",": str.maketrans(",", ".", ". '\u2019"),
+}
+_LONGEST_NUMBER = 400
+DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[- ][A-Z][a-z]{2}[- ]\d{2,4})"
+    r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AP]M|Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+)
+
+
+def tidy(cell: str) -> str:
+    """One spelling for texts that look the same."""
+    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip(" \t\r\n\0")
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """`-$5` as `-5` and `$`; `12 kg` as `12` and `kg`."""
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-").strip()
+    match = _AFFIXES.fullmatch(text) if len(text) <= _LONGEST_NUMBER else None
+    if match is None:
+        return "", ""
+    unit = match["before"] + (match["symbol"] or match["word"] or "")
+    return match["sign"] + match["number"], unit
+
+
+def read_digits(text: str, decimal: str) -> float | None:
+    """The finite number that `text` spells with this decimal mark, if it spells one."""
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    if not _DIGITS[decimal].fullmatch(text):
+        return None
+    value = float(text.translate(_UNGROUP[decimal]))
+    return value if math.isfinite(value) else None
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether the cell is a number in any style."""
+    text, _ = split_unit(cell)
+    return read_digits(text, ".") is not None or read_digits(text, ",") is not None
+
+
+@dataclass(frozen=True)
+class Markers:
+    """The caller's own spellings of a missing value."""
+
+    texts: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, given: Iterable[str] | None) -> "Markers":
+        parts = (tidy(part) for entry in given or () for part in entry.split(","))
+        return cls(tuple(dict.fromkeys(part for part in parts if part)))
+
+    @cached_property
+    def values(self) -> list[float]:
+        """Numbers match by value, so `-200` also covers `-200.0`."""
+        values = (read_digits(text.replace("−", "-"), ".") for text in self.texts)
+        infinite = (float(text) for text in self.texts if re.fullmatch("(?i)-?inf(inity)?", text))
+        return [value for value in values if value is not None] + list(infinite)
+
+    def blank(self, numbers: Array) -> Array:
+        """The numbers, with NaN for each marker."""
+        if not self.values:
+            return numbers
+        return np.where(np.isin(numbers, np.array(self.values, numbers.dtype)), np.nan, numbers)
+
+    def is_gap(self, cell: str) -> bool:
+        """Whether a cell among numbers stands for a gap."""
+        text = tidy(cell)
+        return text.lower() in NUMBER_GAPS or text in self.texts
+
+    def text_gaps(self, values: Iterable[str]) -> set[str]:
+        """Those of a text column's tidied values that stand for a gap."""
+        values = set(values)
+        gaps = {text for text in values if text.lower() in TEXT_GAPS or text in self.texts}
+        if "NA" in gaps and "NA" not in self.texts and _are_region_codes(values - gaps):
+            gaps.remove("NA")  # North America, or Namibia
+        return gaps
+
+
+def _are_region_codes(values: set[str]) -> bool:
+    known = {"EU", "EMEA", "APAC", "LATAM", "AF", "ZA"}
+    return bool(values & known) and all(re.fullmatch("[A-Z]{2,5}", text) for text in values)
+
+
+@dataclass(frozen=True, slots=True)
+class NumberStyle:
+    """How one column writes its numbers."""
+
+    decimal: str | None = None
+    """None where nothing shows the mark: a point is then decimal, and a comma is not read."""
+    unit: str = ""
+
+    def read(self, cell: str) -> float | None:
+        text, unit = split_unit(cell)
+        if unit not in ("", self.unit) or (self.decimal is None and "," in text):
+            return None
+        return read_digits(text, self.decimal or ".")

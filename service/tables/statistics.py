@@ -1,0 +1,122 @@
+"""Statistics of a matrix's columns, in bounded memory and at any magnitude."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.tables.blocks import Array, row_blocks
+
+LARGEST = 1e140  # sums of many squares stay finite up to here, and nonzero down to its inverse
+_SAMPLE_ROWS = 4096
+_FOLDED_WIDTH = 1024
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Statistics:
+    """Of each column's finite values, (d,) each; NaN where a column has none."""
+
+    count: Array
+    low: Array
+    high: Array
+    mean: Array
+    std: Array  # the sample standard deviation; 0 for one value
+    whole: Array
+    infinite: Array  # how many values are infinite
+
+
+def column_statistics(x: Array) -> Statistics:
+    """Two passes over `x`: one for extremes and sums, one for squares about the mean."""
+    width = x.shape[1]
+    count, infinite = np.full(width, len(x)), np.zeros(width, np.int64)
+    low, high, total = np.full(width, np.nan), np.full(width, np.nan), np.zeros(width)
+    whole = np.ones(width, bool)
+    with np.errstate(all="ignore"):
+        for block in _folded_blocks(x):
+            sums = _reduce(np.add, block, width)
+            if not np.isfinite(sums).all():
+                finite = np.isfinite(block)
+                count -= _reduce(np.add, ~finite, width).astype(np.int64)
+                infinite += _reduce(np.add, np.isinf(block), width).astype(np.int64)
+                sums = _reduce(np.add, np.where(finite, block, 0), width)
+                block = np.where(finite, block, np.nan)
+            total += sums
+            low = np.fmin(low, _reduce(np.fmin, block, width))
+            high = np.fmax(high, _reduce(np.fmax, block, width))
+            if whole.any():
+                whole &= ~_reduce(np.logical_or, np.floor(block) < block, width)
+        mean = np.minimum(np.maximum(total / count, low), high)
+        std = np.sqrt(_squares_about(x, mean) / np.maximum(count - 1, 1))
+        size = np.maximum(high, -low)
+        for column in np.flatnonzero((size > LARGEST) | ((size < 1 / LARGEST) & (size > 0))):
+            unit = np.ldexp(1.0, np.frexp(size[column])[1] - 1)
+            shrunk = column_statistics(x[:, column : column + 1] / unit)
+            mean[column] = shrunk.mean[0] * unit
+            std[column] = min(shrunk.std[0] * unit, np.finfo(np.float64).max)
+    return Statistics(count, low, high, mean, std, whole, infinite)
+
+
+def _squares_about(x: Array, mean: Array) -> Array:
+    width = x.shape[1]
+    squares, centre = np.zeros(width), mean
+    for block in _folded_blocks(x):
+        if len(centre) != block.shape[1]:
+            centre = np.tile(mean, block.shape[1] // width)
+        deviations = block - centre
+        sums = np.einsum("ij,ij->j", deviations, deviations)
+        if not np.isfinite(sums).all():
+            deviations[~np.isfinite(deviations)] = 0
+            sums = np.einsum("ij,ij->j", deviations, deviations)
+        squares += sums.reshape(-1, width).sum(axis=0)
+    return squares
+
+
+def _folded_blocks(x: Array) -> Iterator[Array]:
+    """Blocks with several rows side by side: NumPy reduces short rows slowly."""
+    rows, width = x.shape
+    fold = max(1, _FOLDED_WIDTH // max(1, width)) if rows > _FOLDED_WIDTH else 1
+    even = rows - rows % fold
+    for block in row_blocks(even // fold if width else 0, width * fold):
+        yield x[block.start * fold : block.stop * fold].reshape(-1, width * fold)
+    if even < rows and width:
+        yield x[even:]
+
+
+def _reduce(operation: np.ufunc, block: Array, width: int) -> Array:
+    result: Array = operation.reduce(block, 0, np.float64 if operation is np.add else None)
+    return result if len(result) == width else operation.reduce(result.reshape(-1, width))
+
+
+def column_quantiles(x: Array, quantiles: list[float], columns: Array) -> Array:
+    """(len(quantiles), len(columns)), ignoring NaN. Every column must have a value."""
+    result = np.empty((len(quantiles), len(columns)))
+    for group in row_blocks(len(columns), len(x), 1 << 22):
+        ordered = np.ascontiguousarray(x[:, columns[group]].T)
+        ordered.sort(axis=1)  # NaN goes last
+        last = np.count_nonzero(ordered == ordered, axis=1) - 1
+        each = np.arange(len(ordered))
+        position = np.multiply.outer(quantiles, last)
+        below = ordered[each, np.floor(position).astype(np.intp)].astype(np.float64)
+        above = ordered[each, np.ceil(position).astype(np.intp)]
+        result[:, group] = below + (above - below) * (position % 1)
+    return result
+
+
+def sample_rows(rows: int, width: int, most: int = _SAMPLE_ROWS) -> Array:
+    """Rows from all over a table, in order and always the same; fewer when it is wide."""
+    wanted = max(64, min(most, 64 * most // max(1, width)))
+    if rows <= wanted:
+        return np.arange(rows)
+    # Steps of the golden ratio cannot fall in with a period in the data.
+    return np.unique((np.arange(wanted) * 0.6180339887498949 % 1 * rows).astype(np.intp))
+
+
+def count_distinct(values: Array, most: int) -> int | None:
+    """The number of different finite values in a column, or None if there are over `most`."""
+    seen = values[:0]
+    for block in row_blocks(len(values), 1):
+        seen = np.sort(np.concatenate([seen, values[block]]))
+        seen = seen[np.isfinite(seen) & np.append(True, seen[1:] != seen[:-1])]
+        if len(seen) > most:
+            return None
+    return len(seen)

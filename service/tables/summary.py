@@ -1,0 +1,101 @@
+"""The numeric part of a table's summary, and tables that are nothing but a matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from service.contract.base import Notice
+from service.contract.dataset import Column, TableSummary
+from service.tables.blocks import Array, row_blocks
+from service.tables.messages import name_rows, quoted
+from service.tables.spelling import Markers
+from service.tables.statistics import column_statistics, count_distinct, sample_rows
+from service.tables.suspicions import distance_notices, find_markers, marker_notices
+from service.tables.table import Table
+
+MOST_LEVELS = 65536
+FIRST_GAPS = 5
+_MOST_COUNTED_COLUMNS = 256
+
+
+def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], Array]:
+    """For each column of `x`, the fields of its `Column`, and how many values are infinite."""
+    statistics = column_statistics(x)
+    ordered = np.sort(x[sample_rows(*x.shape)], axis=0)
+    fields = {
+        "missing": (len(x) - statistics.count - statistics.infinite).tolist(),
+        "mean": statistics.mean.tolist(),
+        "min": statistics.low.tolist(),
+        "max": statistics.high.tolist(),
+        "std": statistics.std.tolist(),
+        "whole": statistics.whole.tolist(),
+        "distinct": _distinct_counts(x, ordered),
+        "marker": [None if m != m else m for m in find_markers(ordered, statistics).tolist()],
+    }
+    described = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+    for column in np.flatnonzero(statistics.count == 0):
+        described[column] = {"missing": described[column]["missing"]}
+    for column in np.flatnonzero(fields["missing"]):
+        described[column]["first_missing"] = _first_gaps(x[:, column])
+    return described, statistics.infinite
+
+
+def _first_gaps(values: Array) -> list[int]:
+    found: list[int] = []
+    for block in row_blocks(len(values), 1, 1 << 14):
+        found += (np.flatnonzero(np.isnan(values[block]))[:FIRST_GAPS] + block.start).tolist()
+        if len(found) >= FIRST_GAPS:
+            break
+    return found[:FIRST_GAPS]
+
+
+def _distinct_counts(x: Array, ordered: Array) -> list[int | None]:
+    """Counted where the sample is the whole table, or repeats itself as codes do."""
+    finite = np.isfinite(ordered)
+    changes = np.count_nonzero((ordered[1:] != ordered[:-1]) & finite[1:], axis=0)
+    sampled: list[int | None] = (changes + finite[0]).tolist()
+    if len(ordered) == len(x):
+        return sampled
+    if x.shape[1] > _MOST_COUNTED_COLUMNS:
+        return [None] * x.shape[1]
+    repeats = changes < 0.75 * len(ordered)
+    return [
+        count_distinct(x[:, column], MOST_LEVELS) if repeats[column] else None
+        for column in range(x.shape[1])
+    ]
+
+
+def unreadable_message(name: str, cell: str, place: str, count: int) -> str:
+    others = f", and {count - 1:,} more such cells" if count > 1 else ""
+    return (
+        f"Column {quoted(name)} holds {quoted(cell)} in {place}, which is not a finite "
+        f"number{others}. Correct the cell, or upload the file with missing_values={cell[:60]}, or "
+        "leave the column out of `columns`, or list it in `categories`."
+    )
+
+
+def column_notices(columns: Sequence[Column], x: Array) -> list[Notice]:
+    """The warnings that follow from a table's columns and its matrix."""
+    faults = [column.unreadable for column in columns if column.unreadable]
+    return [
+        *(Notice(code="unreadable_cell", message=fault) for fault in faults[:20]),
+        *marker_notices(columns),
+        *distance_notices(x, sample_rows(len(x), 1, 64)),
+    ]
+
+
+def describe_matrix(x: Array, *, boolean: bool = False, markers: Markers | None = None) -> Table:
+    """A C-contiguous float32 or float64 matrix as a table of columns `x1`, `x2`, ..."""
+    described, infinite = describe_numbers(x)
+    for index in np.flatnonzero(infinite):
+        row = int(np.isinf(x[:, index]).argmax())
+        described[index]["unreadable"] = unreadable_message(
+            f"x{index + 1}", str(x[row, index]), name_rows([row], 1), infinite[index]
+        )
+    shared = {"type": "boolean" if boolean else "number", "precision": x.dtype.name}
+    columns = [
+        Column(name=f"x{number}", **shared, **fields) for number, fields in enumerate(described, 1)
+    ]
+    summary = TableSummary(rows=len(x), columns=columns, warnings=column_notices(columns, x))
+    return Table(summary, x, markers=markers or Markers())

@@ -1,0 +1,262 @@
+"""A parsed table, in memory or mapped from its folder.
+
+A folder holds at most two files:
+
+- `table.bin`: a row-major matrix, then a JSON footer, then the footer's length in 8 bytes. The
+  matrix holds the columns that a job uses by default, so such a job maps it as it is. Of a
+  distance matrix it holds the condensed form.
+- `cells.arrow`: every cell as it was uploaded, unless the matrix says it all.
+"""
+
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from service.contract.dataset import Column, TableSummary
+from service.contract.problem import ProblemError
+from service.tables.blocks import Array, SteadyWriter
+from service.tables.messages import name_rows, number_text, quoted
+from service.tables.spelling import Markers, NumberStyle, tidy
+
+MATRIX_FILE = "table.bin"
+CELLS_FILE = "cells.arrow"
+_VERSION = 1
+
+
+class _Footer(BaseModel):
+    version: int
+    dtype: str
+    shape: list[int]
+    offset: int
+    has_cells: bool
+    named: bool
+    missing_values: list[str]
+    summary: TableSummary
+
+
+def is_default_feature(column: Column, rows: int) -> bool:
+    """Whether a job uses the column unasked, which is also whether the matrix holds it."""
+    numeric = column.type in ("number", "boolean", "vector")
+    return numeric and not column.identifier and column.missing < rows
+
+
+def matrix_width(column: Column) -> int:
+    return (column.size or 1) if column.type == "vector" else 1
+
+
+@dataclass(eq=False)
+class Table:
+    """Typed columns, and the cells that they were read from."""
+
+    summary: TableSummary
+    matrix: Array
+    load_cells: Callable[[], Any] | None = None
+    """Gives the Arrow table of cells; None where the matrix holds every column."""
+    named: bool = False
+    """Whether the column names are the caller's, not `x1`, `x2`, ..."""
+    markers: Markers = Markers()  # noqa: RUF009 (frozen)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Table":
+        """Map a saved table. Writes to its matrix stay private to this process."""
+        with (folder / MATRIX_FILE).open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        length = int.from_bytes(content[-8:], "little")
+        footer = _read_footer(content[-8 - length : -8])
+        matrix = np.ndarray(footer.shape, np.dtype(footer.dtype), content, footer.offset)
+        load_cells = (lambda: map_cells(folder / CELLS_FILE)) if footer.has_cells else None
+        markers = Markers(tuple(footer.missing_values))
+        return cls(footer.summary, matrix, load_cells, footer.named, markers)
+
+    def save(self, folder: Path) -> None:
+        """Write the table into an existing folder."""
+        with SteadyWriter(folder / MATRIX_FILE) as file:
+            file.write(self.matrix.reshape(-1).data)
+            self.write_footer(file)
+        if self.load_cells is not None:
+            write_cells(folder / CELLS_FILE, self.cells.schema, self.cells.to_batches())
+
+    def write_footer(self, file: IO[bytes], offset: int = 0) -> None:
+        """Complete a file that holds the matrix from `offset` on."""
+        footer = _Footer(
+            version=_VERSION,
+            dtype=self.matrix.dtype.str,
+            shape=list(self.matrix.shape),
+            offset=offset,
+            has_cells=self.load_cells is not None,
+            named=self.named,
+            missing_values=list(self.markers.texts),
+            summary=self.summary,
+        )
+        encoded = footer.model_dump_json(exclude_none=True).encode()
+        file.write(encoded + len(encoded).to_bytes(8, "little"))
+
+    @cached_property
+    def cells(self) -> Any:
+        """The Arrow table of cells, with the summary's columns in order."""
+        assert self.load_cells is not None
+        return self.load_cells()
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each column's place in the summary."""
+        return {column.name: index for index, column in enumerate(self.summary.columns)}
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        """Where each column that the matrix holds begins in it."""
+        if self.load_cells is None:
+            return self.positions
+        slots, start = {}, 0
+        for column in self.summary.columns:
+            if is_default_feature(column, self.summary.rows):
+                slots[column.name] = start
+                start += matrix_width(column)
+        return slots
+
+    def column(self, name: str) -> Column:
+        if name not in self.positions:
+            raise unknown_column(name, list(self.positions))
+        return self.summary.columns[self.positions[name]]
+
+    def numbers(self, name: str) -> Array:
+        """A column as float64, NaN for gaps. Booleans are 0 and 1, times seconds since 1970."""
+        column = self.column(name)
+        if column.type == "vector":
+            raise ProblemError(
+                "wrong_column_type",
+                f"Column {quoted(name)} holds lists, where one value a row is needed.",
+            )
+        if column.type == "number" and column.unreadable:
+            raise ProblemError("unreadable_cell", column.unreadable)
+        if name in self.slots:
+            return self.matrix[:, self.slots[name]].astype(np.float64)
+        from service.tables import cells
+
+        source = self._cells_of(name)
+        if column.type == "datetime":
+            values, wanted = cells.read_seconds(source, self.markers), "a date like 2024-01-31"
+        else:
+            values = cells.read_numbers(cells.as_text(source), NumberStyle(), self.markers)
+            wanted = "a number"
+        if len(bad := np.flatnonzero(np.isinf(values))):
+            raise ProblemError(
+                "unreadable_cell",
+                f"Column {quoted(name)} holds {quoted(self.texts(name, bad[:1])[0])} in "
+                f"{self.name_rows(bad[:1])}, where {wanted} is needed. Correct the cell.",
+            )
+        return values.copy()
+
+    def levels(self, name: str) -> tuple[Array, list[str]]:
+        """A column as int32 codes, -1 for gaps, and the sorted values that they stand for."""
+        column = self.column(name)
+        stored = name in self.slots and column.type != "vector" and not column.unreadable
+        if stored:
+            values = self.matrix[:, self.slots[name]]
+            distinct = np.unique(values[values == values])
+            codes = np.where(values == values, np.searchsorted(distinct, values), -1)
+            if column.type == "boolean":
+                return codes.astype(np.int32), [str(bool(value)).lower() for value in distinct]
+            return codes.astype(np.int32), [number_text(float(str(value))) for value in distinct]
+        codes, spellings = self.spellings(name)
+        gaps = self.markers.text_gaps(spellings)
+        names = sorted(set(spellings) - gaps)
+        return recode(codes, spellings, names, unknown=-1), names
+
+    def spellings(self, name: str) -> tuple[Array, list[str]]:
+        """Like `levels`, but as the cells are written, gaps included, and in no order."""
+        if self.load_cells is None:
+            return self.levels(name)
+        from service.tables import cells
+
+        codes, spellings = cells.encode(self._cells_of(name))
+        return codes, [tidy(spelling) for spelling in spellings]
+
+    def texts(self, name: str, rows: Array | slice | None = None) -> list[str]:
+        """The cells of a column as they were written."""
+        rows = slice(None) if rows is None else rows
+        if self.load_cells is None:
+            values = self.matrix[rows, self.positions[self.column(name).name]]
+            return ["" if value != value else number_text(value) for value in values.tolist()]
+        from service.tables import cells
+
+        source = self._cells_of(name)
+        chosen = source[rows] if isinstance(rows, slice) else cells.take(source, rows)
+        return [text or "" for text in cells.as_text(chosen).to_pylist()]
+
+    def row_names(self, id_column: str | None, rows: Array | None = None) -> list[str]:
+        """The ids of some or all rows; their numbers, from 0, where there is no id."""
+        if id_column is None and self.summary.kind == "distances":
+            id_column = first_identifier(self.summary)
+        numbers = range(self.summary.rows) if rows is None else np.asarray(rows).tolist()
+        if id_column is None:
+            return [str(row) for row in numbers]
+        texts = self.texts(id_column, None if rows is None else np.asarray(rows, np.int64))
+        return [text.strip() or str(row) for text, row in zip(texts, numbers, strict=True)]
+
+    def name_rows(self, rows: Array, id_column: str | None = None) -> str:
+        """These rows as a message names them: the first few numbers, and their ids."""
+        id_column = id_column if id_column in self.positions else first_identifier(self.summary)
+        first = np.asarray(rows[:5])
+        ids = None if id_column is None else self.row_names(id_column, first)
+        return name_rows(first.tolist(), len(rows), ids)
+
+    def _cells_of(self, name: str) -> Any:
+        return self.cells.column(self.positions[self.column(name).name])
+
+
+def first_identifier(summary: TableSummary) -> str | None:
+    return next((column.name for column in summary.columns if column.identifier), None)
+
+
+def recode(codes: Array, names: Sequence[str], wanted: Sequence[str], unknown: int) -> Array:
+    """Turn positions in `names` into positions in `wanted`. A code of -1 stays."""
+    position = {name: index for index, name in enumerate(wanted)}
+    return np.array([*(position.get(name, unknown) for name in names), -1], np.int32)[codes]
+
+
+def unknown_column(name: str, known: Sequence[str], field: str | None = None) -> ProblemError:
+    from difflib import get_close_matches
+
+    from service.tables.messages import name_columns
+
+    lowered = {other.lower()[:100]: other for other in known[:2000]}
+    close = get_close_matches(name.lower()[:100], lowered, 1)
+    hint = f" Did you mean {quoted(lowered[close[0]])}?" if close else ""
+    return ProblemError(
+        "unknown_column",
+        f"{f'`{field}`: there' if field else 'There'} is no column {quoted(name)}.{hint} "
+        f"The table has {name_columns(known) if known else 'no columns'}.",
+    )
+
+
+def write_cells(path: Path, schema: Any, batches: Any) -> None:
+    import pyarrow as pa
+
+    with SteadyWriter(path) as file, pa.ipc.new_stream(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def map_cells(path: Path) -> Any:
+    import pyarrow as pa
+
+    return pa.ipc.open_stream(pa.memory_map(os.fspath(path))).read_all()
+
+
+def _read_footer(encoded: bytes) -> _Footer:
+    if not encoded.startswith(b'{"version":%d,' % _VERSION):
+        raise ProblemError(
+            "newer_format",
+            "This dataset was stored by a newer version of the service. Upgrade the service, or "
+            "upload the file again.",
+            409,
+        )
+    return _Footer.model_validate_json(encoded)
