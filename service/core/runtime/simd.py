@@ -154,6 +154,16 @@ def mask_bits(_: Any, mask: Any) -> Any:
 
 
 @_instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set in an integer other than zero."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        return builder.cttz(operands[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@_instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where the CPU has it."""
     return a(a, a, a), lambda _, builder, __, operands: _call_llvm(builder, "fmuladd", operands)
