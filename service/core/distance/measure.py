@@ -55,7 +55,9 @@ class Measure:
             return coordinate_space(_whitened(x, self.origin, self.scaling))
         if self.metric == "gower":
             _refuse_rows(np.isnan(x).all(axis=1), "empty_rows", "gower needs at least one value")
-            return coordinate_space((x - self.origin) / self.scaling, codes.GOWER)
+            rows = x - self.origin
+            rows /= self.scaling
+            return coordinate_space(rows, codes.GOWER)
         if self.metric == "given":
             return given_space(x)
         return coordinate_space(_directions(x, self.metric == "correlation"), codes.SQUARED)
