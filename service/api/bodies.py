@@ -1,0 +1,52 @@
+"""Reads request bodies within their limits.
+
+JSON goes straight from bytes to pydantic, whatever its content type. FastAPI's own way builds it
+twice, and on the event loop.
+"""
+
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+
+from service.api.problems import invalid_request
+from service.api.services import Call
+from service.contract.problem import ProblemError
+
+Body = TypeVar("Body", bound=BaseModel)
+
+SMALL_BYTES = 64 << 10
+"""Up to this size, work on a body costs less than handing it to a thread."""
+
+
+async def limited_chunks(request: Request, limit: int, refusal: ProblemError) -> AsyncIterator[bytes]:
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    received = 0
+    async for chunk in request.stream():
+        if (received := received + len(chunk)) > limit:
+            raise refusal
+        yield chunk
+
+
+async def read_json(call: Call, schema: type[Body]) -> tuple[Body, bool]:
+    """The validated body, and whether it was small."""
+    limit = call.services.settings.max_inline_bytes
+    refusal = ProblemError(
+        "body_too_large",
+        f"A JSON body may have {limit:,} bytes. Upload the rows to /v1/datasets instead.",
+        413,
+    )
+    text = b"".join([chunk async for chunk in limited_chunks(call.request, limit, refusal)])
+    if len(text) <= SMALL_BYTES:
+        return _parse(text, schema), True
+    return await call.services.run("slow", lambda: _parse(text, schema)), False
+
+
+def _parse(text: bytes, schema: type[Body]) -> Body:
+    try:
+        return schema.model_validate_json(text)
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_context=False, include_input=False)
+        raise invalid_request(faults, list(schema.model_fields)) from None

@@ -1,0 +1,147 @@
+"""What the routes work with: the store, thread pools, and stored models and tables."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias, TypeVar
+
+from cachetools import TTLCache
+from fastapi import Depends, Request
+
+from service.algorithms.model import Model
+from service.api.settings import ApiSettings
+from service.contract.dataset import TableSummary
+from service.contract.problem import ProblemError
+from service.process import machine
+from service.store.records import DatasetRecord, JobRecord
+from service.store.store import Store
+from service.tables.table import Table
+
+Outcome = TypeVar("Outcome")
+
+Pool: TypeAlias = Literal["quick", "slow", "uploads"]
+"""`quick` is for work of milliseconds, which must never wait behind an export or an upload."""
+
+_CACHE_SECONDS = 10
+
+
+class Services:
+    """One for each API process."""
+
+    def __init__(self, settings: ApiSettings, store: Store) -> None:
+        self.settings = settings
+        self.store = store
+        threads = max(2, machine.core_count())
+        self._pools: dict[Pool, ThreadPoolExecutor] = {
+            "quick": ThreadPoolExecutor(16, "quick"),
+            "slow": ThreadPoolExecutor(threads, "slow"),
+            "uploads": ThreadPoolExecutor(threads, "uploads"),
+        }
+        self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
+        self._models_lock = threading.Lock()
+        self._summaries: TTLCache[str, TableSummary] = TTLCache(16, _CACHE_SECONDS)
+        self._offered_memory: TTLCache[None, int] = TTLCache(1, 1)
+
+    async def run(self, pool: Pool, work: Callable[[], Outcome]) -> Outcome:
+        """Do blocking work off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
+
+    async def stream(self, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+        """Draw the first chunk now, while a failure can still become a problem."""
+
+        async def rest(chunk: bytes | None) -> AsyncIterator[bytes]:
+            while chunk is not None:
+                yield chunk
+                chunk = await self.run("slow", lambda: next(chunks, None))
+
+        return rest(await self.run("slow", lambda: next(chunks, None)))
+
+    def open_model(self, key: str) -> Model:
+        """Blocks, so call it inside `run`."""
+        with self._models_lock:
+            model = self._models.get(key)
+        if model is None:
+            model = Model.open(self.store.storage.fetch(key))
+            with self._models_lock:
+                self._models[key] = model
+        return model
+
+    async def model(self, job: JobRecord) -> Model:
+        """The model of a job, which must have succeeded."""
+        key = model_key(job)
+        with self._models_lock:
+            model = self._models.get(key)
+        return model or await self.run("quick", lambda: self.open_model(key))
+
+    async def table(self, job: JobRecord) -> Table:
+        """The rows that a job ran on, which may have been deleted since."""
+        if not await self.store.jobs.has_rows(job.submission):
+            raise ProblemError(
+                "rows_gone",
+                f"The rows of job {job.submission.id} have been deleted. Its result and predict "
+                "still work. Upload the rows again, and use the assign route on them.",
+                410,
+            )
+        key = job.submission.table
+        return await self.run("quick", lambda: Table.open(self.store.storage.fetch(key)))
+
+    def summary(self, dataset: DatasetRecord) -> TableSummary:
+        if (summary := self._summaries.get(dataset.table)) is None:
+            summary = TableSummary.model_validate_json(dataset.summary)
+            self._summaries[dataset.table] = summary
+        return summary
+
+    async def job_memory_bytes(self) -> int:
+        """The most that a job may need: what the largest worker offers, within our own limit."""
+        limit = self.settings.max_job_memory_bytes
+        if (offered := self._offered_memory.get(None)) is None:
+            if not (offers := await self.store.fleet.offers()):
+                return limit or machine.job_memory_bytes()
+            offered = self._offered_memory[None] = max(offer.memory_bytes for offer in offers)
+        return min(offered, limit or offered)
+
+    async def close_idle_models(self) -> None:
+        """For ever. An open model keeps its space on disk even after it is deleted."""
+        while True:
+            await asyncio.sleep(1)
+            with self._models_lock:
+                self._models.expire()
+
+
+def model_key(job: JobRecord) -> str:
+    if job.model is None:
+        remedy = "" if job.ended else f" Wait for it: GET /v1/jobs/{job.submission.id}?wait=60."
+        raise ProblemError(
+            "job_not_succeeded",
+            f"Job {job.submission.id} has no result, because its status is {job.status}.{remedy}",
+            409,
+        )
+    return job.model
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One request, and the tenant that it comes from."""
+
+    request: Request
+    tenant: str
+    services: Services
+
+    @property
+    def store(self) -> Store:
+        return self.services.store
+
+    async def job(self, job_id: str) -> JobRecord:
+        return await self.store.jobs.get(self.tenant, job_id)
+
+    async def model(self, job_id: str) -> Model:
+        return await self.services.model(await self.job(job_id))
+
+
+async def _call(request: Request) -> Call:
+    return Call(request, request.scope["tenant"], request.app.state.services)
+
+
+ThisCall: TypeAlias = Annotated[Call, Depends(_call)]

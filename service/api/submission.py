@@ -1,0 +1,178 @@
+"""From a validated request to a queued job."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import orjson
+
+from service.algorithms.admission import Admission, Limits, admit
+from service.algorithms.model import Model
+from service.algorithms.spec import Spec
+from service.api.services import Call, model_key
+from service.contract.dataset import TableSummary
+from service.contract.parameters import InlineRows, JobParameters
+from service.contract.problem import ProblemError
+from service.store.database import Lane
+from service.store.records import JobRecord, Reference, Submission, new_storage_key
+from service.store.storage import Storage
+from service.tables.inline import inline_table
+from service.tables.table import Table
+
+_SMALL_JOB_SECONDS = 0.1
+_SMALL_JOB_BYTES = 256 << 20
+_LONGEST_RECORDED_VALUE = 400
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    """What a job will run on."""
+
+    summary: TableSummary
+    key: str
+    owner: Reference
+    dataset_id: str | None = None
+    unsaved: Table | None = None
+
+
+async def submit(
+    call: Call,
+    spec: Spec[Any],
+    parameters: JobParameters,
+    *,
+    job_id: str,
+    idempotency_key: str | None,
+    is_small: bool,
+) -> JobRecord:
+    """Accept a job under `job_id`, or return the one that the idempotency key has made."""
+    key_digest = fingerprint = record = None
+    if idempotency_key is not None:
+        key_digest = _digest(idempotency_key)
+        fingerprint = _digest(spec.name + parameters.model_dump_json())
+        record = await call.store.jobs.find_idempotent(call.tenant, key_digest)
+    if record is None:
+        draft = _Draft(call, spec, parameters, job_id, is_small)
+        record = await draft.accept(key_digest, fingerprint)
+    if record.submission.fingerprint != fingerprint:
+        raise ProblemError(
+            "idempotency_conflict",
+            f"This Idempotency-Key made job {record.submission.id} from another request. "
+            "Use a new key for a new request.",
+            409,
+        )
+    return record
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    call: Call
+    spec: Spec[Any]
+    parameters: JobParameters
+    job_id: str
+    is_small: bool
+
+    async def accept(self, key_digest: str | None, fingerprint: str | None) -> JobRecord:
+        call, parameters, settings = self.call, self.parameters, self.call.services.settings
+        call.store.storage.require_room()
+        jobs = {field: await call.job(name) for field, name in parameters.source_jobs().items()}
+        models: dict[str, Model] = {f: await call.services.model(job) for f, job in jobs.items()}
+        rows = await self._find_rows()
+        limits = Limits(await call.services.job_memory_bytes(), settings.max_columns)
+        admission = admit(self.spec, parameters, rows.summary, models, limits)
+
+        recorded, bulky = _split(admission.parameters)
+        bulky_key = new_storage_key(call.tenant, "parameters") if bulky else None
+        files = [key for key in (rows.unsaved and rows.key, bulky_key) if key]
+        if files:
+            await call.store.files.expect(files)
+            await call.services.run(
+                "quick" if self.is_small else "slow",
+                lambda: _publish(call.store.storage, rows, bulky_key, bulky),
+            )
+        needs = [Reference("job", job.submission.id) for job in jobs.values()]
+        submission = Submission(
+            tenant=call.tenant,
+            id=self.job_id,
+            algorithm=self.spec.name,
+            lane=_lane(admission),
+            dataset_id=rows.dataset_id,
+            table=rows.key,
+            table_owner=rows.owner,
+            sources={field: model_key(job) for field, job in jobs.items()},
+            needs=needs if rows.unsaved else [*needs, rows.owner],
+            explicit_parameters=sorted(admission.parameters.model_fields_set),
+            bulky_parameters=bulky_key,
+            files=files,
+            memory_bytes=admission.memory_bytes,
+            limits=asdict(limits),
+            timeout_seconds=parameters.timeout_seconds,
+            ttl_seconds=parameters.ttl_seconds,
+            idempotency_key=key_digest,
+            fingerprint=fingerprint,
+        )
+        return await call.store.jobs.create(
+            submission, recorded, admission.warnings, settings.max_queued_jobs
+        )
+
+    async def _find_rows(self) -> _Rows:
+        call, parameters, services = self.call, self.parameters, self.call.services
+        if parameters.dataset_id is not None:
+            dataset = await call.store.datasets.get(call.tenant, parameters.dataset_id)
+            owner = Reference("dataset", dataset.id)
+            return _Rows(services.summary(dataset), dataset.table, owner, dataset.id)
+        if parameters.data is None and parameters.records is None:
+            lender = await call.job(parameters.borrows_rows_from() or "")
+            summary, lent = (await services.table(lender)).summary, lender.submission
+            return _Rows(summary, lent.table, lent.table_owner, lent.dataset_id)
+
+        def build() -> Table:
+            return inline_table(parameters, max_columns=services.settings.max_columns)
+
+        if self.is_small and parameters.records is None:
+            table = build()
+        else:
+            table = await services.run("quick" if self.is_small else "slow", build)
+        key = new_storage_key(call.tenant, "tables")
+        return _Rows(table.summary, key, Reference("job", self.job_id), unsaved=table)
+
+
+def _split(parameters: JobParameters) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values for the job's record, and those so long that they go to storage instead."""
+    values = parameters.model_dump(exclude=set(InlineRows.model_fields))
+    bulky = [
+        name
+        for name, value in values.items()
+        if isinstance(value, list | dict | str) and len(_encode(value)) > _LONGEST_RECORDED_VALUE
+    ]
+    moved = {name: values.pop(name) for name in bulky}
+    _encode(values)
+    return values, moved
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError as error:
+        raise ProblemError("invalid_request", "A whole number in the request is too large.") from error
+
+
+def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[str, Any]) -> None:
+    if rows.unsaved is not None:
+        storage.require_room(rows.unsaved.matrix.nbytes)
+        with storage.staging() as folder:
+            folder.mkdir()
+            rows.unsaved.save(folder)
+            storage.publish(folder, rows.key)
+    if bulky_key is not None:
+        with storage.staging() as file:
+            file.write_bytes(orjson.dumps(bulky))
+            storage.publish(file, bulky_key)
+
+
+def _lane(admission: Admission) -> Lane:
+    small = admission.work <= _SMALL_JOB_SECONDS and admission.memory_bytes <= _SMALL_JOB_BYTES
+    return "small" if small else "large"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

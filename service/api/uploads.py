@@ -1,0 +1,178 @@
+"""From a request's body to a stored dataset."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from service.api.bodies import limited_chunks
+from service.api.services import Call, Services
+from service.contract.dataset import ReadOptions, TableSummary
+from service.contract.problem import ProblemError
+from service.store.records import DatasetRecord, new_id
+from service.store.storage import disk_full
+
+_BATCH_BYTES = 2 << 20
+_MULTIPART_SLACK = 16 << 10
+_STORED_BYTES_PER_BYTE = 4  # Roughly: the decompressed file, its cells and its numbers.
+
+
+async def store_upload(
+    call: Call, dataset_id: str | None, options: ReadOptions, ttl_seconds: float | None
+) -> tuple[DatasetRecord, bool]:
+    """The dataset, and whether it is new."""
+    store = call.store
+    store.storage.require_room()
+    earlier = await store.datasets.find(call.tenant, dataset_id or "")
+    async with store.files.staging() as upload, store.files.staging() as folder:
+        fingerprint = await _receive(call, upload, options, ttl_seconds, hashed=bool(dataset_id))
+        record, is_new = earlier, False
+        if record is None:
+            services = call.services
+            summary = await services.run("uploads", lambda: _ingest(services, upload, options, folder))
+            record, is_new = await store.datasets.create(
+                call.tenant,
+                dataset_id or new_id(),
+                folder,
+                fingerprint=fingerprint,
+                summary=summary.model_dump_json(exclude_none=True),
+                ttl_seconds=ttl_seconds,
+            )
+    if record.fingerprint != fingerprint:
+        raise ProblemError(
+            "dataset_exists",
+            f"Dataset {record.id!r} exists with other content or options, and datasets never "
+            "change. Delete it first, or use another id.",
+            409,
+        )
+    return record, is_new
+
+
+async def _receive(
+    call: Call, target: Path, options: ReadOptions, ttl_seconds: float | None, *, hashed: bool
+) -> str:
+    """Write the file to `target`, and return the fingerprint that tells a repeat of the upload."""
+    digest = hashlib.sha256(f"{options.model_dump_json()}{ttl_seconds}".encode())
+    with target.open("wb") as file:
+
+        def write(batch: list[bytes]) -> None:
+            call.store.storage.require_room(_BATCH_BYTES)
+            joined = b"".join(batch)
+            file.write(joined)
+            if hashed:
+                digest.update(joined)
+
+        writing = asyncio.ensure_future(asyncio.sleep(0))
+        try:
+            async for batch in _batches(_file_chunks(call)):
+                await writing  # One batch is written while the next arrives.
+                writing = asyncio.ensure_future(asyncio.to_thread(write, batch))
+        finally:
+            await writing
+    return digest.hexdigest()
+
+
+def _ingest(services: Services, upload: Path, options: ReadOptions, folder: Path) -> TableSummary:
+    from service.tables.ingest import ingest_file  # With its readers, slow to import.
+
+    settings = services.settings
+    fitting_bytes = services.store.storage.room() // _STORED_BYTES_PER_BYTE
+    if upload.stat().st_size > fitting_bytes:
+        raise disk_full()
+    folder.mkdir()
+    try:
+        summary = ingest_file(
+            upload,
+            options,
+            folder,
+            max_bytes=min(settings.max_upload_bytes, fitting_bytes),
+            max_columns=settings.max_columns,
+        )
+    except ProblemError as error:
+        if error.problem.status == 413 and fitting_bytes < settings.max_upload_bytes:
+            raise disk_full() from error
+        raise
+    services.store.storage.require_room()
+    return summary
+
+
+async def _batches(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    async for chunk in chunks:
+        batch.append(chunk)
+        if (size := size + len(chunk)) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _file_chunks(call: Call) -> AsyncIterator[bytes]:
+    limit = call.services.settings.max_upload_bytes
+    refusal = ProblemError(
+        "upload_too_large",
+        f"An upload may have {limit:,} bytes. Send fewer rows or columns, or a binary format.",
+        413,
+    )
+    media_type, details = parse_options_header(call.request.headers.get("content-type"))
+    if media_type.lower() == b"multipart/form-data" and details.get(b"boundary"):
+        chunks = limited_chunks(call.request, limit + _MULTIPART_SLACK, refusal)
+        return _FileField().chunks(chunks, details[b"boundary"])
+    return limited_chunks(call.request, limit, refusal)
+
+
+class _FileField:
+    """Streams the one field of a multipart body. Starlette's parser would copy it to disk first."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._header = b""
+        self._names: list[bytes | None] = []
+        self._ended = False
+
+    async def chunks(self, body: AsyncIterator[bytes], boundary: bytes) -> AsyncIterator[bytes]:
+        try:
+            parser = MultipartParser(
+                boundary,
+                {
+                    "on_part_begin": lambda: self._names.append(None),
+                    "on_header_value": self._on_header_value,
+                    "on_header_end": self._on_header_end,
+                    "on_headers_finished": self._check_field,
+                    "on_part_data": lambda data, start, end: self._pieces.append(data[start:end]),
+                    "on_end": self._on_end,
+                },
+            )
+            async for chunk in body:
+                parser.write(chunk)
+                yield b"".join(self._pieces)
+                self._pieces.clear()
+        except FormParserError as error:
+            raise _bad_multipart("is malformed") from error
+        self._check_field()
+        if not self._ended:
+            raise _bad_multipart("is cut short")
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def _on_header_end(self) -> None:
+        kind, details = parse_options_header(self._header)
+        if kind.lower() == b"form-data":
+            self._names[-1] = details.get(b"name")
+        self._header = b""
+
+    def _on_end(self) -> None:
+        self._ended = True
+
+    def _check_field(self) -> None:
+        if self._names != [b"file"]:
+            raise _bad_multipart("must have exactly one field")
+
+
+def _bad_multipart(fault: str) -> ProblemError:
+    detail = f"The multipart body {fault}. Send the table as `file`, and any options in the query."
+    return ProblemError("invalid_multipart", detail)

@@ -1,0 +1,3 @@
+from service.cli.main import main
+
+main(prog_name="clustering-service")

@@ -1,0 +1,90 @@
+"""Start a service for a while: for the `run` command, tests and benchmarks."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+
+from service.cli.options import variable
+from service.process.tether import Tethered, python_command
+
+_START_SECONDS = 120
+
+
+class LaunchError(Exception):
+    """The service did not start. The message ends with its last words."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunningService:
+    url: str
+    client: httpx.Client  # with `url` as its base
+    pid: int
+    data_dir: Path
+    log: Path
+
+
+@contextmanager
+def temporary_service(*flags: str, data_dir: Path | None = None) -> Iterator[RunningService]:
+    """Run `serve` on a free loopback port until the block ends.
+
+    It compiles only what its jobs need, unless `flags` has `--warm-up`. Its data is deleted
+    afterwards, unless `data_dir` is given.
+    """
+    with TemporaryDirectory(prefix="clustering-") as folder:
+        data_dir = data_dir or Path(folder) / "data"
+        log = Path(folder) / "service.log"
+        command = ["serve", "--port", "0", "--data-dir", str(data_dir), "--no-warm-up", *flags]
+        process = launch(command, log)
+        try:
+            url = await_listening(process, log)
+            with httpx.Client(base_url=url, timeout=330, trust_env=False) as client:
+                for _ in _polls(process, log):
+                    if client.get("/readyz").is_success:
+                        break
+                yield RunningService(url, client, process.pid, data_dir, log)
+        finally:
+            process.stop(patience_seconds=30)
+
+
+def launch(
+    arguments: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
+) -> Tethered:
+    """Start a subcommand, free of the settings that the caller has for another service."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(variable(""))
+        or name in (variable("kernel_cache"), variable("server_binary"))
+    }
+    with log.open("wb") as output:
+        return Tethered(
+            python_command("service.cli", *arguments),
+            environment={**inherited, **(environment or {})},
+            output=output,
+        )
+
+
+def await_listening(process: Tethered, log: Path) -> str:
+    """The URL that a starting API announces in its log."""
+    polls = _polls(process, log)
+    while True:
+        next(polls)
+        for line in log.read_text(errors="replace").splitlines(keepends=True):
+            if '"url":' in line and line.endswith("}\n"):
+                return str(json.loads(line)["url"])
+
+
+def _polls(process: Tethered, log: Path) -> Iterator[None]:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.exit_code() is None and time.monotonic() < deadline:
+        yield
+        time.sleep(0.05)
+    last_lines = log.read_text(errors="replace").splitlines()[-10:]
+    raise LaunchError("\n".join(["The service did not start.", *last_lines]))

@@ -1,0 +1,1 @@
+"""Records and the queue in Redis, arrays in storage. Knows no algorithm."""

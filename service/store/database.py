@@ -1,0 +1,56 @@
+"""The connection to Redis, and the script through which every record is read and written."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, Literal, TypeAlias
+
+from redis.asyncio import BlockingConnectionPool, Redis
+
+Lane: TypeAlias = Literal["small", "large"]
+LANES: tuple[Lane, ...] = ("small", "large")
+
+DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 1800.0, 7200.0)
+"""The upper bounds, in seconds, of the buckets in which run times are counted."""
+
+CHANGED_CHANNEL = "clustering:changed"
+ENDED_CHANNEL = "clustering:ended"
+PATIENCE_SECONDS = 3.0
+"""How long Redis may stay silent before it counts as down."""
+
+
+class Database:
+    """Calls the operations that the files in `lua/` define."""
+
+    def __init__(self, url: str) -> None:
+        pool = BlockingConnectionPool.from_url(
+            url,
+            max_connections=32,
+            timeout=2 * PATIENCE_SECONDS,
+            socket_timeout=PATIENCE_SECONDS,
+            socket_connect_timeout=PATIENCE_SECONDS,
+            decode_responses=True,
+        )
+        self.redis = Redis.from_pool(pool)
+        self._script = self.redis.register_script(_source())
+
+    async def call(self, operation: str, *arguments: str | bytes | float | None) -> Any:
+        """Run one operation atomically. `None` arrives as the empty string."""
+        sent = ["" if argument is None else argument for argument in arguments]
+        return await self._script(args=[operation, *sent])
+
+
+def paired(flat: Sequence[str]) -> dict[str, str]:
+    """A hash, from the alternating names and values in which a script returns it."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _source() -> str:
+    folder = files(__package__) / "lua"
+    parts = [
+        f"local LANES = {{ {', '.join(map(repr, LANES))} }}",
+        f"local DURATION_BOUNDS = {{ {', '.join(map(repr, DURATION_BOUNDS))} }}",
+        f"local CHANGED_CHANNEL, ENDED_CHANNEL = {CHANGED_CHANNEL!r}, {ENDED_CHANNEL!r}",
+        *((folder / f"{name}.lua").read_text() for name in ("keys", "datasets", "jobs", "upkeep")),
+        "return operations[ARGV[1]](unpack(ARGV, 2))",
+    ]
+    return "\n".join(parts)

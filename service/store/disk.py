@@ -1,0 +1,84 @@
+"""Durable writes, and scratch space that outlives no process."""
+
+import fcntl
+import mmap
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+_SYNC_BYTES = 8 << 20
+
+
+def sync_tree(path: Path) -> None:
+    """Make a file, or a folder of files, survive a power cut."""
+    if path.is_dir():
+        for file in path.iterdir():
+            _sync_file(file)
+        sync_folder(path)
+    else:
+        _sync_file(path)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_file(file: Path) -> None:
+    descriptor = os.open(file, os.O_RDWR)
+    try:
+        # In pieces, because Redis's own syncs wait behind a long one on the same disk.
+        if (size := os.fstat(descriptor).st_size) > _SYNC_BYTES:
+            with mmap.mmap(descriptor, size) as mapped:
+                for start in range(0, size, _SYNC_BYTES):
+                    mapped.flush(start, min(_SYNC_BYTES, size - start))
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+class Scratch:
+    """This process's own folder under `root`, locked for as long as the process lives."""
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir(exist_ok=True)
+        self._root = root
+        self._folder = root / secrets.token_hex(8)
+        self._lock = self._folder.with_suffix(".lock").open("w")
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._folder.mkdir()
+
+    def new_path(self) -> Path:
+        return self._folder / secrets.token_hex(8)
+
+    def close(self) -> None:
+        self._discard(self._folder)
+        self._lock.close()
+
+    def sweep(self) -> None:
+        """Delete the folders of processes that have died."""
+        for folder in self._root.iterdir():
+            if folder.suffix or folder == self._folder:
+                continue
+            with suppress(BlockingIOError), folder.with_suffix(".lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._discard(folder)
+
+    @staticmethod
+    def _discard(folder: Path) -> None:
+        remove(folder)
+        remove(folder.with_suffix(".lock"))

@@ -1,0 +1,63 @@
+"""Keeps storage and records in step, so that no crash leaves a file that nothing points at.
+
+A storage key is in the trash from before its file exists until a record takes it out, and again
+from the moment that record is deleted.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from redis.exceptions import RedisError
+
+from service.store import disk
+from service.store.database import Database
+from service.store.storage import Storage
+
+_PUBLISH_SECONDS = 6 * 3600  # Longer than the slowest transfer to a bucket.
+_BATCH = 200
+
+_log = logging.getLogger(__name__)
+
+
+class Files:
+    def __init__(self, database: Database, storage: Storage) -> None:
+        self._database = database
+        self._storage = storage
+
+    @asynccontextmanager
+    async def staging(self) -> AsyncIterator[Path]:
+        """`Storage.staging` for the event loop, which deleting a large file would hold up."""
+        with self._storage.staging() as path:
+            try:
+                yield path
+            finally:
+                await asyncio.to_thread(disk.remove, path)
+
+    async def expect(self, keys: Sequence[str]) -> None:
+        """Call before publishing under `keys`: they are deleted unless a record claims them."""
+        await self._database.call("add_trash", _PUBLISH_SECONDS, *keys)
+
+    async def publish(self, staged: Path, key: str) -> None:
+        await self.expect([key])
+        await asyncio.to_thread(self._storage.publish, staged, key)
+
+    async def discard(self, keys: Sequence[str]) -> None:
+        """Delete files that are in the trash. What cannot go now is left to `collect`."""
+        if not keys:
+            return
+        try:
+            await self._delete(keys)
+        except (OSError, RedisError) as error:
+            _log.warning("Files stay in the trash for now", extra={"reason": str(error)})
+
+    async def collect(self) -> None:
+        """Delete the records that have expired, and the trash that is due."""
+        while due := await self._database.call("collect_trash", _BATCH):
+            await self._delete(due)
+
+    async def _delete(self, keys: Sequence[str]) -> None:
+        await asyncio.to_thread(self._storage.delete, keys)
+        await self._database.call("remove_trash", *keys)

@@ -1,0 +1,100 @@
+"""The records of jobs, as their callers see them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from service.contract.base import Notice
+from service.contract.job import Status
+from service.contract.problem import ProblemError
+from service.store.database import Database
+from service.store.files import Files
+from service.store.queue import Queue
+from service.store.records import FORMAT, JobRecord, Page, Submission, in_use, not_found, paged
+
+
+class Jobs:
+    def __init__(self, database: Database, files: Files, queue: Queue) -> None:
+        self._database = database
+        self._files = files
+        self._queue = queue
+
+    async def create(
+        self,
+        submission: Submission,
+        parameters: Mapping[str, Any],
+        warnings: Sequence[Notice],
+        max_queued: int,
+    ) -> JobRecord:
+        """Record and queue a job whose files are published.
+
+        If another request has used its idempotency key meanwhile, return that one's job.
+        """
+        outcome, flat = await self._database.call(
+            "create_job",
+            FORMAT,
+            orjson.dumps(submission),
+            orjson.dumps(parameters),
+            orjson.dumps([warning.model_dump() for warning in warnings]),
+            max_queued,
+        )
+        if outcome == "created":
+            await self._queue.add(submission.lane, submission.tenant, submission.id)
+        else:
+            await self._files.discard(submission.files)
+        if outcome == "full":
+            detail = f"The queue holds its limit of {max_queued:,} jobs. Try again later."
+            raise ProblemError("queue_full", detail, 429)
+        if outcome == "gone":
+            detail = "A dataset or job that this request names has just been deleted."
+            raise ProblemError("rows_gone", detail, 410)
+        return JobRecord.parse(flat)
+
+    async def get(self, tenant: str, job_id: str) -> JobRecord:
+        if not (flat := await self._database.call("read", tenant, "job", job_id)):
+            raise not_found("job", job_id)
+        return JobRecord.parse(flat)
+
+    async def find_idempotent(self, tenant: str, key_digest: str) -> JobRecord | None:
+        flat = await self._database.call("find_idempotent", tenant, key_digest)
+        return JobRecord.parse(flat) if flat else None
+
+    async def has_rows(self, job: Submission) -> bool:
+        """Whether the rows that the job ran on are still stored."""
+        owner = job.table_owner
+        return bool(
+            await self._database.call("still_holds", job.tenant, owner.kind, owner.id, job.table)
+        )
+
+    async def page(
+        self,
+        tenant: str,
+        cursor: str | None,
+        limit: int,
+        *,
+        status: Status | None,
+        algorithm: str | None,
+        dataset_id: str | None,
+    ) -> Page[JobRecord]:
+        found = await self._database.call(
+            "list_jobs", tenant, status, algorithm, dataset_id, cursor, limit + 1
+        )
+        return paged(found, limit, JobRecord.parse)
+
+    async def cancel(self, tenant: str, job_id: str) -> JobRecord:
+        """End the job unless it has ended. Its worker learns of that at its next beat."""
+        before, flat = await self._database.call("cancel_job", tenant, job_id)
+        if before == "missing":
+            raise not_found("job", job_id)
+        record = JobRecord.parse(flat)
+        if before == "queued":
+            await self._queue.remove(record.submission.lane, tenant, job_id)
+        return record
+
+    async def delete(self, tenant: str, job_id: str) -> None:
+        await self.cancel(tenant, job_id)
+        outcome, trash = await self._database.call("delete_job", tenant, job_id)
+        if outcome != "deleted":
+            raise (not_found if outcome == "missing" else in_use)("job", job_id)
+        await self._files.discard(trash)

@@ -1,0 +1,116 @@
+"""Opens Redis and storage together, after checking that they are fit to be used."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from redis.exceptions import AuthenticationError, RedisError
+
+from service.store.attempt import Attempt
+from service.store.database import Database
+from service.store.datasets import Datasets
+from service.store.files import Files
+from service.store.fleet import Fleet
+from service.store.jobs import Jobs
+from service.store.queue import Queue
+from service.store.records import FORMAT, new_id
+from service.store.storage import Storage, StorageSettings, open_storage
+from service.store.watch import Watch
+
+_START_SECONDS = 20
+_UPKEEP_SECONDS = 1.0
+_ROUNDS_PER_SWEEP = 3
+
+_log = logging.getLogger(__name__)
+
+
+class UnfitStoreError(Exception):
+    """The process must not start. The message tells the operator why."""
+
+
+class Store:
+    def __init__(self, database: Database, storage: Storage, queue: Queue) -> None:
+        self._database = database
+        self.storage = storage
+        self.queue = queue
+        self.files = Files(database, storage)
+        self.datasets = Datasets(database, self.files)
+        self.jobs = Jobs(database, self.files, queue)
+        self.fleet = Fleet(database)
+        self.watch = Watch(database)
+
+    def attempt(self, tenant: str, job_id: str) -> Attempt:
+        return Attempt(self._database, tenant, job_id)
+
+    async def keep_up(self) -> None:
+        """Apply expiry and mend what crashes leave behind, for ever. Any process may run this."""
+        while True:
+            try:
+                await self.queue.restore(min_age_seconds=_UPKEEP_SECONDS)
+                await asyncio.to_thread(self.storage.tidy)
+                for _ in range(_ROUNDS_PER_SWEEP):
+                    await self.files.collect()
+                    await asyncio.sleep(_UPKEEP_SECONDS)
+            except (OSError, RedisError) as error:
+                _log.warning("Redis or storage does not answer", extra={"reason": str(error)})
+                await asyncio.sleep(_UPKEEP_SECONDS)
+
+
+@asynccontextmanager
+async def open_store(redis_url: str, settings: StorageSettings) -> AsyncIterator[Store]:
+    async with AsyncExitStack() as stack:
+        try:
+            database = Database(redis_url)
+            stack.push_async_callback(database.redis.aclose)
+            settings.local_root.mkdir(parents=True, exist_ok=True)
+            storage = open_storage(settings)
+        except (OSError, ValueError) as error:
+            raise UnfitStoreError(f"Cannot use this Redis or storage URL: {error}") from error
+        stack.callback(storage.close)
+        await _check_when_up(database, storage)
+        queue = Queue(database, redis_url)
+        for docket in queue.dockets.values():
+            await stack.enter_async_context(docket)
+        yield Store(database, storage, queue)
+
+
+async def _check_when_up(database: Database, storage: Storage) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        try:
+            await _check_eviction(database)
+            return await _check_installation(database, storage)
+        except (OSError, RedisError) as error:
+            if isinstance(error, AuthenticationError) or time.monotonic() > deadline:
+                part = "Redis" if isinstance(error, RedisError) else "storage"
+                raise UnfitStoreError(f"Cannot reach {part}: {error}") from error
+            await asyncio.sleep(0.1)
+
+
+async def _check_eviction(database: Database) -> None:
+    # The volatile policies evict only keys with a Redis expiry, which no record has.
+    policy = (await database.redis.info("memory")).get("maxmemory_policy", "")
+    if policy.startswith("allkeys"):
+        raise UnfitStoreError(
+            f"Redis has maxmemory-policy {policy}, so it could evict jobs. Set it to noeviction."
+        )
+
+
+async def _check_installation(database: Database, storage: Storage) -> None:
+    stored_format, expected = await database.call("install", FORMAT, None)
+    if expected is None:
+        if storage.identity() is None:
+            storage.adopt_identity(new_id())
+        stored_format, expected = await database.call("install", FORMAT, storage.identity())
+    if int(stored_format) > FORMAT:
+        raise UnfitStoreError(
+            f"The stored data has format {stored_format}, and this version reads up to {FORMAT}. "
+            "Upgrade the service."
+        )
+    if storage.identity() != expected:
+        raise UnfitStoreError(
+            "This storage is not the one that the other processes on this Redis use. "
+            "Give every API and worker the same --storage-url."
+        )

@@ -1,0 +1,106 @@
+"""Inside the compute process: from an assignment to a published model."""
+
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+
+import orjson
+
+from service.algorithms.admission import Limits
+from service.algorithms.catalog import CATALOG
+from service.algorithms.model import Model
+from service.algorithms.running import run
+from service.contract.parameters import JobParameters
+from service.contract.problem import ProblemError
+from service.core.progress import Progress
+from service.core.runtime import parallel
+from service.store.storage import StorageDownError, disk_full, open_storage
+from service.tables.table import Table
+from service.worker import warmup
+from service.worker.messages import Assignment, Report, Setup
+
+_OUT_OF_MEMORY = ProblemError(
+    "not_enough_memory", "The worker ran out of memory. Use fewer rows or a larger worker."
+)
+_INTERNAL = ProblemError(
+    "internal_error", "The job met a fault in the service. The log has it under the job's id.", 500
+)
+
+_log = logging.getLogger("service.worker.runner")
+
+
+class Runner:
+    def __init__(self, setup: Setup) -> None:
+        parallel.set_threads(setup.threads)
+        self._storage = open_storage(setup.storage)
+        # Jobs come in runs on one dataset, and mapping its pages again is a real cost.
+        self._open_table = lru_cache(maxsize=1)(Table.open)
+        self._has_rested = False
+        gc.freeze()
+
+    @contextmanager
+    def running(self, assignment: Assignment, progress: Progress) -> Iterator[Report]:
+        """Yield the outcome, and only then tidy up, so that nobody waits for that."""
+        with ExitStack() as afterwards:
+            try:
+                model = self._compute(assignment, progress, afterwards)
+                warnings = [warning.model_dump() for warning in model.warnings]
+                report = Report("succeeded", warnings=warnings)
+            except Exception as error:
+                report = self._failure(error, assignment.job_id)
+            yield report
+
+    def rest(self) -> None:
+        """Use a quiet moment to let go of files, and the first one to load common kernels."""
+        self._open_table.cache_clear()
+        if not self._has_rested:
+            self._has_rested = True
+            warmup.preload()
+        gc.collect()
+
+    def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:
+        storage = self._storage
+        scratch = afterwards.enter_context(storage.staging())
+        scratch.mkdir()
+        model = run(
+            CATALOG[assignment.algorithm],
+            self._parameters(assignment),
+            self._open_table(storage.fetch(assignment.table)),
+            {field: Model.open(storage.fetch(key)) for field, key in assignment.sources.items()},
+            scratch,
+            Limits(**assignment.limits),
+            progress,
+        )
+        # An accepted job may use half of the reserve. The rest keeps Redis alive.
+        size = sum(array.nbytes for array in model.tensors.values())
+        if storage.room() + storage.reserve_bytes // 2 < size:
+            raise disk_full()
+        staged = afterwards.enter_context(storage.staging())
+        model.save(staged)
+        storage.publish(staged, assignment.model)
+        return model
+
+    def _parameters(self, assignment: Assignment) -> JobParameters:
+        values = assignment.parameters
+        if assignment.bulky_parameters is not None:
+            values |= orjson.loads(self._storage.fetch(assignment.bulky_parameters).read_bytes())
+        schema: type[JobParameters] = CATALOG[assignment.algorithm].parameters
+        # They were validated at submission, and have since lost their inline rows.
+        return schema.model_construct(set(assignment.explicit_parameters), **values)
+
+    def _failure(self, error: Exception, job_id: str) -> Report:
+        if isinstance(error, OSError):
+            _log.warning("Storage failed", extra={"job_id": job_id, "reason": str(error)})
+            if isinstance(error, StorageDownError) or not self._storage.is_up():
+                return Report("postponed")
+            refusal = self._storage.explain(error)
+        elif isinstance(error, ProblemError):
+            refusal = error
+        elif isinstance(error, MemoryError):
+            refusal = _OUT_OF_MEMORY
+        else:
+            _log.error("A job met a fault", exc_info=error, extra={"job_id": job_id})
+            refusal = _INTERNAL
+        return Report("failed", problem=refusal.problem.model_dump())

@@ -1,0 +1,181 @@
+"""A slot runs the jobs of one lane, one at a time, on its own compute process."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal, TypeVar
+
+from docket import Retry
+from redis.exceptions import RedisError
+
+from service.contract.problem import Problem, ProblemError
+from service.store.attempt import Attempt
+from service.store.records import JobRecord
+from service.store.store import Store
+from service.worker.child import Child
+from service.worker.messages import PULSE_SECONDS, Assignment, Report
+
+Answer = TypeVar("Answer")
+
+_RETRY_FOREVER = Retry.forever(delay=timedelta(seconds=1))
+
+_log = logging.getLogger(__name__)
+
+
+class Slot:
+    def __init__(
+        self,
+        store: Store,
+        child: Child,
+        stopping: asyncio.Future[None],
+        *,
+        memory_bytes: int,
+        lease_seconds: float,
+    ) -> None:
+        self._store = store
+        self._child = child
+        self._stopping = stopping
+        self._memory_bytes = memory_bytes
+        self._lease_seconds = lease_seconds
+
+    async def take(self, tenant: str, job_id: str, retry: Retry = _RETRY_FOREVER) -> None:
+        """Handle one message. Returning acknowledges it, and raising puts it back."""
+        try:
+            delay = await self._see_through(tenant, job_id)
+        except Exception:
+            _log.exception("A job goes back to the queue after a fault", extra={"job_id": job_id})
+            raise
+        if delay is not None:
+            retry.after(timedelta(seconds=delay))
+
+    async def _see_through(self, tenant: str, job_id: str) -> float | None:
+        """Return None once the job has ended, or else how soon to try it again."""
+        while await self._child_is_ready():
+            attempt = self._store.attempt(tenant, job_id)
+            job = await self._claim(attempt)
+            if job == "ended":
+                return None
+            if not isinstance(job, JobRecord):
+                return self._lease_seconds / 2
+            ending = await self._supervise(attempt, job)
+            await self._record(attempt, job, ending)
+            if ending == "postponed":
+                return 1
+            if ending not in ("crashed", "stopping", "disowned"):
+                return None
+        return 0
+
+    async def _child_is_ready(self) -> bool:
+        """Wait for the compute process. False if the worker stops first."""
+        if not self._child.ready.is_set():
+            ready = asyncio.ensure_future(self._child.ready.wait())
+            await _first_of(ready, self._stopping)
+            ready.cancel()
+        return not self._stopping.done()
+
+    async def _claim(self, attempt: Attempt) -> JobRecord | Literal["ended", "taken", "silent"]:
+        def start(take_over: bool) -> Awaitable[JobRecord | Literal["ended", "taken", "silent"]]:
+            return attempt.start(
+                memory_bytes=self._memory_bytes,
+                silence_seconds=self._lease_seconds / 2,
+                take_over=take_over,
+            )
+
+        while (job := await self._insist(lambda: start(take_over=False))) == "silent":
+            # Redis may have been the one that was away. Let a live owner be heard again.
+            await asyncio.sleep(max(self._lease_seconds / 4, 4 * PULSE_SECONDS))
+            with suppress(RedisError):
+                return await start(take_over=True)
+        return job
+
+    async def _supervise(
+        self, attempt: Attempt, job: JobRecord
+    ) -> Report | Literal["crashed", "postponed", "disowned", "stopping", "timed out"]:
+        outcome = self._child.run(_assignment(job, attempt))
+        disowned = asyncio.create_task(self._beat_while_owner(attempt))
+        try:
+            await _first_of(
+                outcome, disowned, self._stopping, seconds=job.submission.timeout_seconds
+            )
+            if outcome.done():
+                report = outcome.result()
+                if report is None:
+                    return "crashed"
+                return "postponed" if report.event == "postponed" else report
+            if disowned.done():
+                return "disowned"
+            return "stopping" if self._stopping.done() else "timed out"
+        finally:
+            disowned.cancel()
+            if not outcome.done():
+                self._child.kill()
+
+    async def _beat_while_owner(self, attempt: Attempt) -> None:
+        while True:
+            await asyncio.sleep(PULSE_SECONDS)
+            with suppress(RedisError):
+                if not await attempt.beat(self._child.progress):
+                    return
+
+    async def _record(self, attempt: Attempt, job: JobRecord, ending: Report | str) -> None:
+        if isinstance(ending, Report):
+            report, ending = ending, ending.event
+            if report.problem is None:
+                await self._insist(lambda: attempt.succeed(report.warnings or []))
+            else:
+                await self._insist(lambda: attempt.fail(Problem.model_validate(report.problem)))
+        elif ending == "timed out":
+            await self._insist(lambda: attempt.fail(_timeout(job)))
+        else:
+            await self._insist(lambda: attempt.release(counts=ending == "crashed"))
+        _log.log(
+            logging.WARNING if ending == "crashed" else logging.INFO,
+            "Attempt ended",
+            extra={
+                "job_id": attempt.job_id,
+                "tenant": job.submission.tenant,
+                "algorithm": job.submission.algorithm,
+                "attempt": job.attempts,
+                "outcome": ending,
+            },
+        )
+
+    async def _insist(self, call: Callable[[], Awaitable[Answer]]) -> Answer:
+        """Repeat a call until Redis answers, or the worker stops."""
+        while True:
+            try:
+                return await call()
+            except RedisError:
+                if self._stopping.done():
+                    raise
+                await asyncio.sleep(PULSE_SECONDS)
+
+
+async def _first_of(*futures: Awaitable[object], seconds: float | None = None) -> None:
+    waited = [asyncio.ensure_future(future) for future in futures]
+    await asyncio.wait(waited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _assignment(job: JobRecord, attempt: Attempt) -> Assignment:
+    submission = job.submission
+    return Assignment(
+        job_id=submission.id,
+        algorithm=submission.algorithm,
+        parameters=job.parameters,
+        explicit_parameters=submission.explicit_parameters,
+        bulky_parameters=submission.bulky_parameters,
+        table=submission.table,
+        sources=submission.sources,
+        limits=submission.limits,
+        model=attempt.model,
+    )
+
+
+def _timeout(job: JobRecord) -> Problem:
+    detail = (
+        f"The job was stopped after its timeout_seconds of {job.submission.timeout_seconds:g}. "
+        "Allow more time, or use fewer rows."
+    )
+    return ProblemError("timeout", detail, 408).problem

@@ -1,0 +1,130 @@
+"""A worker: one slot for each lane, so that small jobs never wait behind large ones."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import docket
+from redis.exceptions import RedisError
+
+from service.process.tether import Tethered, python_command
+from service.store.database import LANES, PATIENCE_SECONDS, Lane
+from service.store.fleet import Offer
+from service.store.queue import TASK
+from service.store.records import new_id
+from service.store.storage import StorageSettings
+from service.store.store import Store, open_store
+from service.worker.child import Child
+from service.worker.messages import MORE_TO_WARM, Setup
+from service.worker.slot import Slot
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerSettings:
+    redis_url: str
+    storage: StorageSettings
+    offer: Offer
+    lease_seconds: float
+    warm_up: bool
+    log_level: str
+
+
+async def run_worker(settings: WorkerSettings) -> None:
+    """Run jobs until SIGTERM or SIGINT, and then hand the running ones back."""
+    async with open_store(settings.redis_url, settings.storage) as store:
+        await _Worker(settings, store).run()
+
+
+class _Worker:
+    def __init__(self, settings: WorkerSettings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._name = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
+        self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        setup = Setup(settings.storage, settings.offer.threads, settings.log_level)
+        self._children = {lane: Child(setup, settings.lease_seconds) for lane in LANES}
+
+    async def run(self) -> None:
+        signalled = asyncio.Event()
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop_signal, signalled.set)
+        async with asyncio.TaskGroup() as group:
+            consumers = [group.create_task(self._consume(lane)) for lane in LANES]
+            chores = [
+                *(group.create_task(child.keep()) for child in self._children.values()),
+                group.create_task(self._store.keep_up()),
+                group.create_task(self._warm_up()),
+            ]
+            advert = group.create_task(self._advertise())
+            await signalled.wait()
+
+            # The first cancellation makes docket take no more messages and wait for its tasks.
+            _cancel([advert, *consumers])
+            self._stopping.set_result(None)
+            await asyncio.wait([advert, *consumers], timeout=2 * PATIENCE_SECONDS)
+            _cancel([*consumers, *chores])
+        _log.info("Worker stopped", extra={"worker": self._name})
+
+    async def _consume(self, lane: Lane) -> None:
+        settings, queue = self._settings, self._store.queue.dockets[lane]
+        slot = Slot(
+            self._store,
+            self._children[lane],
+            self._stopping,
+            memory_bytes=settings.offer.memory_bytes,
+            lease_seconds=settings.lease_seconds,
+        )
+        queue.register(slot.take, names=[TASK])
+        await self._children[lane].ready.wait()
+        async with docket.Worker(
+            queue,
+            name=self._name,
+            concurrency=1,
+            redelivery_timeout=timedelta(seconds=settings.lease_seconds),
+            reconnection_delay=timedelta(seconds=0.5),
+            scheduling_resolution=timedelta(seconds=0.5),
+            schedule_automatic_tasks=False,
+        ) as consumer:
+            await consumer.run_forever()
+
+    async def _advertise(self) -> None:
+        """Tell the APIs, for as long as it is true, that this worker can take jobs."""
+        settings, fleet = self._settings, self._store.fleet
+        for child in self._children.values():
+            await child.ready.wait()
+        _log.info("Worker ready", extra={"worker": self._name, "threads": settings.offer.threads})
+        try:
+            while True:
+                with suppress(RedisError):
+                    await fleet.offer(self._name, settings.offer, settings.lease_seconds)
+                await asyncio.sleep(settings.lease_seconds / 4)
+        finally:
+            with suppress(RedisError):
+                await fleet.withdraw(self._name)
+
+    async def _warm_up(self) -> None:
+        for child in self._children.values():
+            await child.ready.wait()
+        code = MORE_TO_WARM if self._settings.warm_up else None
+        while code == MORE_TO_WARM:
+            process = Tethered(python_command("service.worker.warmup"))
+            try:
+                while (code := process.exit_code()) is None:
+                    await asyncio.sleep(0.25)
+            finally:
+                process.stop(patience_seconds=0)
+        if code == 0:
+            _log.info("Every route is compiled")
+
+
+def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
