@@ -2,7 +2,6 @@
 
 import json
 from functools import cache, partial
-from importlib.metadata import version
 from typing import NoReturn
 
 from fastapi import FastAPI, Request
@@ -33,7 +32,7 @@ def create_app() -> FastAPI:
     """The caller sets `state.services` before the first request."""
     app = FastAPIOffline(
         title="clustering-service",
-        version=version("clustering-service"),
+        version="1",
         description=_DESCRIPTION,
         openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
         redoc_url=None,

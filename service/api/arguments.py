@@ -16,7 +16,9 @@ Wait: TypeAlias = Annotated[
 ]
 Arrays: TypeAlias = Annotated[
     bool,
-    Query(description="`false` leaves the arrays out of the result. `result.arrays` has their URLs."),
+    Query(
+        description="`false` leaves the arrays out of the result. `result.arrays` has their URLs."
+    ),
 ]
 Limit: TypeAlias = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 Cursor: TypeAlias = Annotated[

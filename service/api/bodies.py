@@ -20,7 +20,9 @@ SMALL_BYTES = 64 << 10
 """Up to this size, work on a body costs less than handing it to a thread."""
 
 
-async def limited_chunks(request: Request, limit: int, refusal: ProblemError) -> AsyncIterator[bytes]:
+async def limited_chunks(
+    request: Request, limit: int, refusal: ProblemError
+) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
     received = 0

@@ -12,9 +12,7 @@ from redis.exceptions import RedisError
 from service.store.database import DURATION_BOUNDS
 from service.store.fleet import Figures, Fleet, Offer
 
-_REQUESTS = Counter(
-    "clustering_http_requests", "Requests answered.", ["method", "route", "status"]
-)
+_REQUESTS = Counter("clustering_http_requests", "Requests answered.", ["method", "route", "status"])
 _REQUEST_SECONDS = Histogram(
     "clustering_http_request_duration_seconds",
     "Time to answer, any `wait` included.",

@@ -50,7 +50,9 @@ def build_description(app: FastAPI) -> dict[str, Any]:
     )
     schemas = bodies["$defs"] | components["schemas"]
     unused = {"HTTPValidationError", "ValidationError"}
-    components["schemas"] = {name: _plain(schemas[name]) for name in sorted(schemas.keys() - unused)}
+    components["schemas"] = {
+        name: _plain(schemas[name]) for name in sorted(schemas.keys() - unused)
+    }
     components["securitySchemes"] = {
         "key": {"type": "http", "scheme": "bearer", "description": "If the service has keys."}
     }

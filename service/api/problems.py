@@ -19,7 +19,11 @@ from service.store.storage import Storage
 MEDIA_TYPE = "application/problem+json"
 
 _MOST_FAULTS = 5
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "1"},
+}
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +34,9 @@ async def respond(error: Exception, storage: Storage, request_id: str) -> Respon
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def invalid_request(faults: Sequence[Mapping[str, Any]], fields: Sequence[str] = ()) -> ProblemError:
+def invalid_request(
+    faults: Sequence[Mapping[str, Any]], fields: Sequence[str] = ()
+) -> ProblemError:
     """Name the first few of pydantic's errors. `fields` are the names that a body may have."""
     if faults[0]["type"] == "json_invalid":
         return ProblemError("invalid_json", f"{faults[0]['msg']}. The body must be a JSON object.")

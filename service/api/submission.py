@@ -153,7 +153,9 @@ def _encode(value: object) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError as error:
-        raise ProblemError("invalid_request", "A whole number in the request is too large.") from error
+        raise ProblemError(
+            "invalid_request", "A whole number in the request is too large."
+        ) from error
 
 
 def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[str, Any]) -> None:

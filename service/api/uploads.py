@@ -32,7 +32,9 @@ async def store_upload(
         record, is_new = earlier, False
         if record is None:
             services = call.services
-            summary = await services.run("uploads", lambda: _ingest(services, upload, options, folder))
+            summary = await services.run(
+                "uploads", lambda: _ingest(services, upload, options, folder)
+            )
             record, is_new = await store.datasets.create(
                 call.tenant,
                 dataset_id or new_id(),

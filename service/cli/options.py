@@ -70,7 +70,9 @@ def _user_folder(variable_name: str, fallback: str) -> Path:
 
 def store(*, required: bool) -> Callable[[Command], Command]:
     return _together(
-        _flag("--redis-url", "redis://, rediss:// or unix://, with any password.", required=required),
+        _flag(
+            "--redis-url", "redis://, rediss:// or unix://, with any password.", required=required
+        ),
         _flag(
             "--storage-url",
             "A folder, or s3://bucket/prefix.",

@@ -88,7 +88,9 @@ async def predict(call: ThisCall, job_id: JobId) -> Response:
     """Place new rows with the job's model, at once. Columns are matched by name."""
     model = await call.model(job_id)
     rows, is_small = await read_json(call, InlineRows)
-    return await _computed(call, "quick" if is_small else "slow", lambda: usage.predict(model, rows))
+    return await _computed(
+        call, "quick" if is_small else "slow", lambda: usage.predict(model, rows)
+    )
 
 
 @router.post(
@@ -100,7 +102,9 @@ async def decode(call: ThisCall, job_id: JobId) -> Response:
     """Rebuild rows from the codes of a `quantize` job."""
     model = await call.model(job_id)
     codes, is_small = await read_json(call, DecodeRequest)
-    return await _computed(call, "quick" if is_small else "slow", lambda: usage.decode(model, codes))
+    return await _computed(
+        call, "quick" if is_small else "slow", lambda: usage.decode(model, codes)
+    )
 
 
 @router.get("/cut", response_model=Cut)
