@@ -23,7 +23,7 @@ bench: uv server
 	$(UV) --group bench python -m benchmarks $(ARGS)
 
 openapi: uv
-	$(UV) python -m service.api.openapi > openapi/openapi.json
+	$(UV) clustering-service openapi > openapi/openapi.json
 
 uv server test-tools:
 	@scripts/install.sh $@

@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 
 from benchmarks.case import all_cases
-from benchmarks.client import running_service
+from benchmarks.client import Client
 from benchmarks.inputs import Inputs, MissingDataError
 from benchmarks.measure import Measurement, Side, measure
+from service.cli.launcher import temporary_service
 
 _HEADER = """\
 | work | shape | ours | peers | ratio | target | objective, ours / peers | peak MB, ours / peers |
@@ -27,7 +28,8 @@ def main() -> None:
         os.environ.pop(name, None)
 
     print(f"{_cpu_name()}, {os.cpu_count()} cores, variation {options.vary}\n\n{_HEADER}")
-    with running_service() as client:
+    with temporary_service() as service:
+        client = Client(service.url)
         for name, case in all_cases().items():
             if not options.words or any(word in name for word in options.words):
                 try:

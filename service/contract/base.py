@@ -1,6 +1,12 @@
 """The base classes of everything that crosses the wire."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ConfigDict, FailFast, Field
+
+Item = TypeVar("Item")
+Many: TypeAlias = Annotated[list[Item], FailFast()]
+"""A list that may be long: validation stops at its first bad item."""
 
 
 class Request(BaseModel):

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from service.contract.base import Request
+from service.contract.base import Many, Request
 
 Scale: TypeAlias = Literal["none", "standard", "minmax", "robust"]
 MissingPolicy: TypeAlias = Literal["error", "drop", "mean", "median"]
@@ -28,9 +28,9 @@ _TEN_YEARS = 10 * 365 * 24 * 3600
 class InlineRows(Request):
     """Rows sent in the body itself."""
 
-    data: list[list[float | None]] | None = None
+    data: Many[Many[float | None]] | None = None
     """Rows of numbers, all of one length. `null` is a missing value."""
-    records: list[dict[str, Any]] | None = None
+    records: Many[dict[str, Any]] | None = None
     """Rows as objects, from column name to value."""
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from service.contract.base import Answer, Notice, Request
+from service.contract.base import Answer, Many, Notice, Request
 
 
 class Prediction(Answer):
@@ -25,7 +25,7 @@ class Prediction(Answer):
 class DecodeRequest(Request):
     """Codes to turn back into rows."""
 
-    codes: list[list[int]] = Field(min_length=1, examples=[[[0], [1]]])
+    codes: Many[Many[int]] = Field(min_length=1, examples=[[[0], [1]]])
     """For each row, its codebook entry in every subspace."""
 
 

@@ -139,19 +139,20 @@ def _count(labels: Ints, sizes: Ints, first_rows: Ints) -> None:
 def _add_rows(x: Floats, labels: Ints, sums: Floats, counts: Floats) -> None:
     """Add each cell that is not NaN to its cluster's sum and count."""
     for row in range(len(x)):
-        if (label := labels[row]) >= 0:
+        label = labels[row]
+        if label >= 0:
             for column in range(x.shape[1]):
-                value = x[row, column]
-                sums[label, column] += value if value == value else 0.0
-                counts[label, column] += value == value
+                if not np.isnan(x[row, column]):
+                    sums[label, column] += x[row, column]
+                    counts[label, column] += 1
 
 
 @kernel
 def _measure(x: Floats, labels: Ints, centers: Floats, distances: Floats) -> None:
     """Write each row's distance from the centre that its label names."""
     for row in range(len(x)):
-        total = np.nan
-        if (label := labels[row]) >= 0:
+        label, total = labels[row], np.nan
+        if label >= 0:
             total = 0.0
             for column in range(x.shape[1]):
                 gap = x[row, column] - centers[label, column]
