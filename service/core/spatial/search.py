@@ -1,0 +1,336 @@
+"""Exact searches for the cheapest neighbours of a screen's own points.
+
+Up to 32 queries walk the tree together, one in each lane of a wide vector, as rays do in a ray
+tracer. Neighbouring queries share most of their way, and each panel is fetched once for all.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.distance.panels import PANEL
+from service.core.progress import Progress, unwatched
+from service.core.runtime import parallel, simd
+from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.simd import load_wide, mask_bits, splat_wide
+from service.core.spatial.kdtree import LANES, STACK_SIZE
+from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
+
+# Rounding moves a distance r from a query q by at most ε(r/2 + |q|), so its square stays below
+# (1 + η) r² + (1 + 1/η) ε² |q|². The screen allows for that with η = 1/512, and some to spare.
+_RELATIVE_SLACK = 2.0**-8
+_ABSOLUTE_SLACK = 600.0
+
+# The rows of `Packet.lanes`. A candidate passes the screen if its squared distance is below
+# slope × its weight + base, and its tag lies outside the range that is hidden from the query.
+_SLOPE, _BASE, _SLACK, _FIRST_HIDDEN, _LAST_HIDDEN, _HOME = range(6)
+
+_MOST_BLOCKS = 16  # Each block of queries may have its own copy of the tags' limits.
+
+
+class Neighbors(NamedTuple):
+    """For each query its k cheapest points, cheapest first.
+
+    A search only improves on `costs`, so what they hold at its start is its limit.
+    """
+
+    costs: Floats  # (queries, k)
+    points: Ints  # (queries, k) int32; untouched where nothing was cheaper
+
+
+class Packet(NamedTuple):
+    """One thread's working space."""
+
+    lower_tags_only: bool  # a query sees only tags below its own, instead of all others
+    margin: float  # 1 + the relative slack
+    rows: Floats  # (PANEL, padded d) each query's rounded coordinates, then NaN
+    columns: Floats  # (d, PANEL) the same, transposed
+    lanes: Floats  # (6, PANEL)
+    squares: Floats  # (2, PANEL) two queries' squared distances to one panel
+    stack: Ints
+
+
+def new_packet(screen: Screen, lower_tags_only: bool = False) -> Packet:
+    """Working space for `search` on this screen."""
+    dtype, width = screen.panels.dtype, len(screen.origin)
+    vectors = aligned_nans((width + _HOME + 3, PANEL), dtype)
+    return Packet(
+        lower_tags_only=lower_tags_only,
+        margin=1 + _RELATIVE_SLACK + width * float(np.finfo(dtype).eps),
+        rows=np.full((PANEL, screen.boxes.shape[2]), np.nan, dtype),
+        columns=vectors[:width],
+        lanes=vectors[width:-2],
+        squares=vectors[-2:],
+        stack=np.empty(STACK_SIZE + PANEL, np.int64),
+    )
+
+
+def nearest(
+    screen: Screen,
+    queries: Ints,
+    k: int = 1,
+    progress: Progress = unwatched,
+    lower_tags_only: bool = False,
+    tag_limits: Floats | None = None,
+) -> Neighbors:
+    """Search for the int32 `queries`, best given in rising order, on all threads.
+
+    Where fewer than k points are found, the rest are −1, at a cost that no other point is below.
+    `tag_limits` is for finding only the cheapest pair of each tag: a query then gives up at its
+    tag's limit, or at a cost that another query of its tag has reached.
+    """
+    costs, points = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.int32)
+    searched = itertools.count(1)
+    # Enough for a hand-off even where the boxes prune well.
+    block = PANEL * max(1, min(8, 2**22 // screen.panels.size, 64 // len(screen.origin)))
+    most_blocks = 4 * _MOST_BLOCKS if tag_limits is None else _MOST_BLOCKS
+
+    def search_block(start: int, stop: int) -> None:
+        limits = np.empty(0) if tag_limits is None else tag_limits.copy()
+        found = Neighbors(costs[start:stop], points[start:stop])
+        search(screen, new_packet(screen, lower_tags_only), queries[start:stop], found, limits)
+        progress(min(1.0, next(searched) * (stop - start) / len(queries)))
+
+    parallel.map_blocks(search_block, len(queries), block, most_blocks)
+    return Neighbors(costs, points)
+
+
+@kernel
+def search(
+    screen: Screen, packet: Packet, queries: Ints, found: Neighbors, tag_limits: Floats
+) -> None:
+    """Improve `found` for each query. `tag_limits` is empty, or is lowered as pairs are found."""
+    tags = screen.points.tags
+    for start in range(0, len(queries), PANEL):
+        stop = min(start + PANEL, len(queries))
+        for query in range(start, stop):
+            if len(tag_limits):
+                found.costs[query, -1] = tag_limits[tags[queries[query]]]
+            _load(screen, packet, query - start, queries[query])
+            _aim(screen.points, packet, query - start, queries[query], found.costs[query, -1])
+        own = Neighbors(found.costs[start:stop], found.points[start:stop])
+        _walk(screen, packet, queries[start:stop], own)
+        if len(tag_limits):
+            for query in range(start, stop):
+                tag = tags[queries[query]]
+                tag_limits[tag] = min(tag_limits[tag], found.costs[query, -1])
+
+
+@inline_kernel
+def squared_distance(points: Points, a: int, b: int) -> float:
+    """|a − b|², to full precision wherever the two lie."""
+    high, low, width = points.high, points.low, points.high.shape[1]
+    whole = width - width % LANES
+    total = 0.0
+    if whole:
+        lanes = simd.splat(0.0)
+        for axis in range(0, whole, LANES):
+            gaps = simd.load(high, a * width + axis) - simd.load(high, b * width + axis)
+            gaps = gaps + (simd.load(low, a * width + axis) - simd.load(low, b * width + axis))
+            lanes = simd.multiply_add(gaps, gaps, lanes)
+        total = simd.lane_sum(lanes)
+    for axis in range(whole, width):
+        gap = (high[a, axis] - high[b, axis]) + (low[a, axis] - low[b, axis])
+        total += gap * gap
+    return total
+
+
+@inline_kernel
+def _load(screen: Screen, packet: Packet, lane: int, point: int) -> None:
+    """Put `point` in a lane of the packet."""
+    panel, place = divmod(screen.slots[point], PANEL)
+    squared_norm = 0.0
+    for axis in range(len(screen.origin)):
+        value = screen.panels[panel, axis, place]
+        packet.rows[lane, axis] = packet.columns[axis, lane] = value
+        squared_norm += value * value
+    rounding, tag = np.finfo(packet.lanes.dtype), screen.points.tags[point]
+    underflow = rounding.tiny / rounding.eps
+    packet.lanes[_SLACK, lane] = _ABSOLUTE_SLACK * rounding.eps**2 * squared_norm + underflow
+    packet.lanes[_FIRST_HIDDEN, lane] = tag
+    packet.lanes[_LAST_HIDDEN, lane] = np.inf if packet.lower_tags_only else tag
+    packet.lanes[_HOME, lane] = leaf_node(screen, point)
+
+
+@inline_kernel
+def _aim(points: Points, packet: Packet, lane: int, point: int, limit: float) -> None:
+    """Let a lane pass every candidate that may cost less than `limit`."""
+    # Nothing is cheaper than the point's own floor, and nothing is below −∞.
+    slope = limit * packet.margin if limit > points.floors[point] else -np.inf
+    packet.lanes[_SLOPE, lane] = slope
+    packet.lanes[_BASE, lane] = slope * points.weights[point] + packet.lanes[_SLACK, lane]
+
+
+@inline_kernel
+def _walk(screen: Screen, packet: Packet, queries: Ints, found: Neighbors) -> None:
+    """Scan each query's own leaf, then every other leaf that its lane cannot rule out.
+
+    On the stack, ~node stands for the visit to a leaf by the queries that live there.
+    """
+    stack, first_leaf = packet.stack, len(screen.counts) - 1
+    taken = (1 << len(queries)) - 1
+    waiting = _start_walk(packet, len(queries))
+    while waiting:
+        waiting -= 1
+        entry = stack[waiting]
+        node = max(entry, ~entry)
+        if entry < 0:
+            lanes = taken & _living_in(packet, node)
+        elif len(queries) == 1:
+            lanes = _reached_by_one(screen, packet, node)
+        else:
+            lanes = taken & _reached_by_many(screen, packet, node)
+        if not lanes:
+            continue
+        if node >= first_leaf:
+            if entry >= 0:
+                lanes &= ~_living_in(packet, node)
+            _scan_leaf(screen, packet, node - first_leaf, lanes, queries, found)
+        else:
+            axis, left = screen.axes[node], 2 * node + 1
+            beyond = packet.rows[simd.lowest_bit(lanes), axis] > screen.boxes[left, 1, axis]
+            stack[waiting], stack[waiting + 1] = left + 1 - beyond, left + beyond
+            waiting += 2
+
+
+@inline_kernel
+def _start_walk(packet: Packet, count: int) -> int:
+    """Stack the subtrees beside the way down to the first query, then the queries' own leaves."""
+    stack, home = packet.stack, int(packet.lanes[_HOME, 0])
+    depth = 0
+    while (home + 1) >> (depth + 1):
+        depth += 1
+    for level in range(depth):
+        stack[level] = (((home + 1) >> (depth - 1 - level)) ^ 1) - 1
+    stack[depth], waiting = home, depth + 1
+    lanes = (1 << count) - 1
+    while lanes:
+        home = int(packet.lanes[_HOME, simd.lowest_bit(lanes)])
+        stack[waiting], waiting = ~home, waiting + 1
+        lanes &= ~_living_in(packet, home)
+    return waiting
+
+
+@inline_kernel
+def _living_in(packet: Packet, node: int) -> Any:
+    """The lanes whose query lies in the leaf `node`, as bits."""
+    homes = load_wide(packet.lanes, _HOME * PANEL)
+    return mask_bits(homes == splat_wide(packet.lanes.dtype.type(node)))
+
+
+@inline_kernel
+def _reached_by_many(screen: Screen, packet: Packet, node: int) -> Any:
+    """The lanes for which `node` may hold a candidate, as bits."""
+    boxes, lanes, width = screen.boxes, packet.lanes, len(screen.origin)
+    total = zero = splat_wide(boxes.dtype.type(0))
+    for axis in range(width):
+        values = load_wide(packet.columns, axis * PANEL)
+        below = splat_wide(boxes[node, 0, axis]) - values
+        gaps = simd.maximum(simd.maximum(below, values - splat_wide(boxes[node, 1, axis])), zero)
+        total = simd.multiply_add(gaps, gaps, total)
+    slopes, bases = load_wide(lanes, _SLOPE * PANEL), load_wide(lanes, _BASE * PANEL)
+    near = total < simd.multiply_add(slopes, splat_wide(abs(boxes[node, 1, width])), bases)
+    lower = splat_wide(boxes[node, 0, width + 1]) < load_wide(lanes, _FIRST_HIDDEN * PANEL)
+    higher = splat_wide(boxes[node, 1, width + 1]) > load_wide(lanes, _LAST_HIDDEN * PANEL)
+    return mask_bits(near) & (mask_bits(lower) | mask_bits(higher))
+
+
+@inline_kernel
+def _reached_by_one(screen: Screen, packet: Packet, node: int) -> Any:
+    """`_reached_by_many` for the first lane alone, with the vector along the axes instead."""
+    boxes, lanes, width = screen.boxes, packet.lanes, len(screen.origin)
+    padded = boxes.shape[2]
+    total = zero = simd.splat(boxes.dtype.type(0))
+    for axis in range(0, width, simd.VECTOR_BYTES // boxes.itemsize):
+        values = simd.load(packet.rows, axis)  # NaN past the last axis, which gives no gap.
+        below = simd.load(boxes, 2 * node * padded + axis) - values
+        above = values - simd.load(boxes, (2 * node + 1) * padded + axis)
+        gaps = simd.maximum(simd.maximum(below, above), zero)
+        total = simd.multiply_add(gaps, gaps, total)
+    near = simd.lane_sum(total) < lanes[_SLOPE, 0] * abs(boxes[node, 1, width]) + lanes[_BASE, 0]
+    lower = boxes[node, 0, width + 1] < lanes[_FIRST_HIDDEN, 0]
+    higher = boxes[node, 1, width + 1] > lanes[_LAST_HIDDEN, 0]
+    return np.int64(near & (lower | higher))
+
+
+@inline_kernel
+def _scan_leaf(
+    screen: Screen, packet: Packet, leaf: int, lanes: int, queries: Ints, found: Neighbors
+) -> None:
+    """Screen a leaf's panels for the given lanes, two at a time to hide the latency of a sum."""
+    panels, width = screen.panels, len(screen.origin)
+    first_slot = leaf * screen.members.shape[1]
+    for slot in range(first_slot, first_slot + screen.counts[leaf], PANEL):
+        source = slot * (width + 2)
+        waiting = lanes
+        while waiting:
+            one = simd.lowest_bit(waiting)
+            waiting &= waiting - 1
+            other = simd.lowest_bit(waiting) if waiting else one
+            waiting &= waiting - 1
+            ones = others = splat_wide(panels.dtype.type(0))
+            for axis in range(width):
+                values = load_wide(panels, source + axis * PANEL)
+                gaps = values - splat_wide(packet.rows[one, axis])
+                ones = simd.multiply_add(gaps, gaps, ones)
+                gaps = values - splat_wide(packet.rows[other, axis])
+                others = simd.multiply_add(gaps, gaps, others)
+            weights = load_wide(panels, source + width * PANEL)
+            if _passing(packet, one, ones, weights) | _passing(packet, other, others, weights):
+                simd.store(packet.squares, 0, ones)
+                simd.store(packet.squares, PANEL, others)
+                for side in range(1 + (other != one)):
+                    lane = other if side else one
+                    _examine(screen, packet, slot, side, lane, queries[lane], found)
+
+
+@inline_kernel
+def _passing(packet: Packet, lane: int, squares: Any, weights: Any) -> Any:
+    """The candidates of a panel that are near enough for a lane, as bits."""
+    slope, base = splat_wide(packet.lanes[_SLOPE, lane]), splat_wide(packet.lanes[_BASE, lane])
+    return mask_bits(squares < simd.multiply_add(slope, weights, base))
+
+
+@inline_kernel
+def _examine(
+    screen: Screen, packet: Packet, slot: int, side: int, lane: int, query: int, found: Neighbors
+) -> None:
+    """Measure a panel's passing candidates exactly, nearest first, as each narrows the screen."""
+    points, panels, width = screen.points, screen.panels, len(screen.origin)
+    weights = load_wide(panels, slot * (width + 2) + width * PANEL)
+    tags = load_wide(panels, slot * (width + 2) + (width + 1) * PANEL)
+    far = splat_wide(panels.dtype.type(np.inf))
+    squares = load_wide(packet.squares, side * PANEL)
+    higher = simd.select(tags > splat_wide(packet.lanes[_LAST_HIDDEN, lane]), squares, far)
+    squares = simd.select(tags < splat_wide(packet.lanes[_FIRST_HIDDEN, lane]), squares, higher)
+    while True:
+        passing = _passing(packet, lane, squares, weights)
+        if not passing:
+            return
+        nearest_ones = squares == splat_wide(simd.lane_min(squares))
+        squares = simd.select(nearest_ones, far, squares)
+        chosen = passing & mask_bits(nearest_ones)
+        while chosen:
+            candidate = screen.members.flat[slot + simd.lowest_bit(chosen)]
+            chosen &= chosen - 1
+            if points.floors[candidate] < found.costs[lane, -1]:
+                cost = squared_distance(points, query, candidate)
+                cost /= points.weights[query] + points.weights[candidate]
+                cost = max(cost, points.floors[query], points.floors[candidate])
+                _insert(found, lane, candidate, cost)
+        _aim(points, packet, lane, query, found.costs[lane, -1])
+
+
+@inline_kernel
+def _insert(found: Neighbors, query: int, point: int, cost: float) -> None:
+    """Enter `point` in a query's list if it is cheaper than the last there."""
+    costs, points = found
+    place = costs.shape[1] - 1
+    if cost < costs[query, place]:
+        while place > 0 and cost < costs[query, place - 1]:
+            costs[query, place] = costs[query, place - 1]
+            points[query, place] = points[query, place - 1]
+            place -= 1
+        costs[query, place], points[query, place] = cost, point
