@@ -55,7 +55,7 @@ class Model:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Read the header now, and each array when it is asked for."""
-        file = safe_open(path, "numpy")
+        file: Any = safe_open(path, "numpy")
         metadata = file.metadata()
         if int(metadata["format"]) > FORMAT_VERSION:
             raise ProblemError(

@@ -2,10 +2,10 @@
 
 from typing import Annotated, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 Item = TypeVar("Item")
-Many: TypeAlias = Annotated[list[Item], FailFast()]
+Many: TypeAlias = Annotated[list[Item], Field(fail_fast=True)]
 """A list that may be long: validation stops at its first bad item."""
 
 
