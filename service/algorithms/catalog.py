@@ -6,6 +6,8 @@ from typing import Any
 from service.algorithms.spec import Spec
 
 _MODULES = [
+    "agglomerative",
+    "hdbscan",
     "assign",
 ]
 

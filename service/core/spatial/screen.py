@@ -60,7 +60,7 @@ def arrange(rows: Floats) -> tuple[Ints, kdtree.KdTree]:
 
 
 def build(points: Points, tree: kdtree.KdTree) -> Screen:
-    """The screen of `points`, which are in the order that `arrange` gave. It shares their arrays."""
+    """The screen of `points`, given in the order of `arrange`. It shares their arrays."""
     count, width = points.high.shape
     leaves = len(tree.starts) // 2 + 1
     counts = (tree.stops - tree.starts)[-leaves:]

@@ -87,7 +87,8 @@ def _relax(space: Space, outside: _Outside, row: int, core: float, start: int, s
             costs = simd.minimum(offered, costs)
             simd.store(outside.sources, slot, sources)
             simd.store(outside.costs, slot, costs)
-        if (lowest := simd.lane_min(costs)) < least:
+        lowest = simd.lane_min(costs)
+        if lowest < least:
             least = lowest
             cheapest = slot + simd.lowest_bit(simd.mask_bits(costs == simd.splat_wide(least)))
     return cheapest
