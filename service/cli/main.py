@@ -41,6 +41,7 @@ def api(**flags: Any) -> None:
 @main.command()
 @options.store(required=True)
 @options.worker
+@options.health_file
 def worker(**flags: Any) -> None:
     """Run one worker."""
     from service.cli.processes import run_worker

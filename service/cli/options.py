@@ -147,6 +147,12 @@ worker = _together(
     ),
 )
 
+health_file = _flag(
+    "--health-file",
+    "A file to touch every few seconds while the worker can take jobs.",
+    type=click.Path(dir_okay=False, path_type=Path),
+)
+
 serve = _together(
     _flag(
         "--data-dir",

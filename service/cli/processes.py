@@ -72,6 +72,7 @@ def run_worker(flags: Flags) -> None:
         ),
         lease_seconds=flags["lease_seconds"],
         warm_up=flags["warm_up"],
+        health_file=flags["health_file"],
         log_level=flags["log_level"],
     )
     _run(worker.run_worker(settings))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import docket
 from redis.exceptions import RedisError
@@ -34,6 +35,7 @@ class WorkerSettings:
     offer: Offer
     lease_seconds: float
     warm_up: bool
+    health_file: Path | None
     log_level: str
 
 
@@ -105,6 +107,8 @@ class _Worker:
             while True:
                 with suppress(RedisError):
                     await fleet.offer(self._name, settings.offer, settings.lease_seconds)
+                    if settings.health_file is not None:
+                        settings.health_file.touch()
                 await asyncio.sleep(settings.lease_seconds / 4)
         finally:
             with suppress(RedisError):
