@@ -1,5 +1,6 @@
 """Storage in an S3 bucket, with local copies of what was used lately."""
 
+import fcntl
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -56,6 +57,11 @@ class BucketStorage(Storage):
                 self._keep(staged, key)
         return copy
 
+    @contextmanager
+    def holding(self, key: str) -> Iterator[Path]:
+        with disk.locked(path := self.fetch(key), fcntl.LOCK_SH):
+            yield path
+
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:
             with _outages(), suppress(FileNotFoundError):
@@ -103,9 +109,9 @@ class BucketStorage(Storage):
 
     def _evict(self, idle_seconds: float) -> None:
         for copy in self._copies.iterdir():
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, BlockingIOError):
                 if time.time() - copy.stat().st_mtime > idle_seconds:
-                    with self.staging() as doomed:
+                    with disk.locked(copy, fcntl.LOCK_EX | fcntl.LOCK_NB), self.staging() as doomed:
                         copy.rename(doomed)  # At once, so that nobody opens half a folder.
 
 

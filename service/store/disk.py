@@ -5,7 +5,8 @@ import mmap
 import os
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SYNC_BYTES = 8 << 20
@@ -22,24 +23,34 @@ def sync_tree(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with _opened(folder, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
+
+
+@contextmanager
+def locked(path: Path, how: int) -> Iterator[None]:
+    with _opened(path, os.O_RDONLY) as descriptor:
+        fcntl.flock(descriptor, how)
+        yield
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
 
 
 def _sync_file(file: Path) -> None:
-    descriptor = os.open(file, os.O_RDWR)
-    try:
+    with _opened(file, os.O_RDWR) as descriptor:
         # In pieces, because Redis's own syncs wait behind a long one on the same disk.
         if (size := os.fstat(descriptor).st_size) > _SYNC_BYTES:
             with mmap.mmap(descriptor, size) as mapped:
                 for start in range(0, size, _SYNC_BYTES):
                     mapped.flush(start, min(_SYNC_BYTES, size - start))
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove(path: Path) -> None:

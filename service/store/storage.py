@@ -66,6 +66,11 @@ class Storage(ABC):
         """Take this name, unless another process has just given one."""
 
     @contextmanager
+    def holding(self, key: str) -> Iterator[Path]:
+        """Like `fetch`, for a reader that may take hours: the path stays until the block ends."""
+        yield self.fetch(key)
+
+    @contextmanager
     def staging(self) -> Iterator[Path]:
         """A free path to write to. What is left there is deleted afterwards, crash or not."""
         path = self._scratch.new_path()

@@ -67,7 +67,7 @@ class Runner:
         model = run(
             CATALOG[assignment.algorithm],
             self._parameters(assignment),
-            self._open_table(storage.fetch(assignment.table)),
+            self._open_table(afterwards.enter_context(storage.holding(assignment.table))),
             {field: Model.open(storage.fetch(key)) for field, key in assignment.sources.items()},
             scratch,
             Limits(**assignment.limits),
