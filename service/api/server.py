@@ -50,15 +50,10 @@ async def run_server(settings: ApiSettings, listener: socket.socket) -> None:
         chores = [store.watch.listen(), store.keep_up(), services.close_idle_models()]
         tasks = [asyncio.create_task(chore) for chore in chores]
         gc.freeze()
-        _log.info("Listening", extra={"url": _url(listener)})
+        _log.info("Listening", extra={"url": machine.url_of(listener)})
         try:
             await _Server(config, store.watch.close).serve([listener])
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

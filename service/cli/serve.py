@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -40,6 +41,9 @@ def serve(given: Flags) -> None:
         except OSError as error:
             raise click.ClickException(f"Cannot use {data_dir}: {error.strerror}") from error
         stack.enter_context(_kept("worker", partial(_start_worker, flags), flags["workers"]))
+        if sys.stdout.isatty():
+            url = machine.url_of(listener)
+            click.secho(f"Serving at {url}, with docs at {url}/docs. Ctrl-C stops it.", bold=True)
         run_api(flags, listener)
 
 
