@@ -6,6 +6,7 @@ from typing import Any
 from service.algorithms.spec import Spec
 
 _MODULES = [
+    "kmeans",
     "agglomerative",
     "hdbscan",
     "assign",

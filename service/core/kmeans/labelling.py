@@ -9,6 +9,7 @@ screened in float32, and close calls are settled in float64.
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import BOUND_BYTES
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.screening import (
     FINDINGS,
@@ -26,9 +27,6 @@ from service.core.kmeans.screening import (
 from service.core.runtime import parallel
 from service.core.runtime.compiler import inline_kernel, kernel
 
-BOUND_BYTES = 256 << 20
-"""The most that lower bounds take, beyond one for each row."""
-
 _CHUNK_ROWS = 1024
 _BLOCK_WORK = 6_000_000  # Multiply-adds that are worth a thread hand-off.
 _UP, _DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are rounded outwards.
@@ -37,7 +35,8 @@ _UP, _DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are ro
 _BEST_UPPER, _BEST_LOWER, _GROUP_SECOND, _RIVAL_LOWER = range(4)
 _BEST, _RIVAL = range(2)
 
-_NO_INTS, _NO_DISTANCES, _NO_DRIFT = np.empty(0, np.int32), np.empty(0), np.empty(0, np.float32)
+_NO_INTS, _NO_DRIFT = np.empty(0, np.int32), np.empty(0, np.float32)
+_NO_DISTANCES, _NO_SPANS = np.empty(0), np.empty((2, 0))
 
 
 class Labeller:
@@ -64,11 +63,12 @@ class Labeller:
         *,
         distances: Floats = _NO_DISTANCES,
         rivals: Ints = _NO_INTS,
+        spans: Floats = _NO_SPANS,
     ) -> None:
         """Write `labels`, which must hold the last call's answer if bounds are kept.
 
-        `distances` gets the exact squared distances. `rivals` gets each row's second-nearest
-        centre, to float32's precision, and only when no bounds are in use.
+        `distances` gets the exact squared distances. If no bounds are kept, `rivals` can get each
+        row's second-nearest centre and `spans` (2, n) the estimated distances to both.
         """
         x, packed = self._x, self._frame.pack(centers)
         if not in_range(packed):
@@ -79,7 +79,7 @@ class Labeller:
         def label_block(start: int, stop: int) -> None:
             _label_rows(
                 x, start, stop, centers, packed, self._frame.axes, self._group_size,
-                drift, self._upper, self._lower, labels, distances, rivals,
+                drift, self._upper, self._lower, labels, distances, rivals, spans,
             )  # fmt: skip
 
         chunk_work = self._chunk * (len(centers) + 16) * (x.shape[1] + 8)
@@ -183,11 +183,12 @@ def _settle(
 def _label_rows(
     x: Floats, start: int, stop: int, centers: Floats, packed: Floats, axes: Floats,
     group_size: int, drift: Floats, all_upper: Floats, all_lower: Floats,
-    labels: Ints, distances: Floats, rivals: Ints,
+    labels: Ints, distances: Floats, rivals: Ints, spans: Floats,
 ) -> None:  # fmt: skip
     """Label rows `start` to `stop`, chunk by chunk. An empty `drift` means a fresh start."""
     groups, chunk = all_lower.shape[1:]
     scale, shift = np.float64(axes[1, 0]), round(np.log2(group_size))
+    unit = 1 / scale
     tile = np.empty(x.shape[1] * TILE_ROWS, np.float32)
     findings = np.empty(FINDINGS, np.float32)
     tags = findings.view(np.int32)
@@ -259,7 +260,9 @@ def _label_rows(
             labels[np.uintp(begin) + at] = leaders[_BEST, at]
         if len(rivals):
             for row in range(count):
-                rivals[np.uintp(begin + row)] = min(leaders[_RIVAL, row], len(centers) - 1)
+                at, rival = np.uintp(begin + row), min(leaders[_RIVAL, row], len(centers) - 1)
+                rivals[at], spans[0, at] = rival, upper[row] * unit
+                spans[1, at] = lower[np.uintp(rival >> shift), row] * unit
         if len(distances):
             for row in range(begin, begin + count):
                 own = squared_distance(x, row, centers, np.int64(labels[np.uintp(row)]))

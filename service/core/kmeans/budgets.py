@@ -1,0 +1,62 @@
+"""What each effort may spend, and what a fit will need. Loads no compiler.
+
+Work is counted, never timed, so that answers repeat. Its unit is about a nanosecond of one core.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Effort: TypeAlias = Literal["balanced", "fast", "thorough", "plain"]
+
+MAX_ITER = 300
+BOUND_BYTES = 256 << 20
+"""The most that Lloyd's lower bounds take, beyond one for each row."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """One level of effort."""
+
+    rows_per_center: int  # in the sample that is searched
+    least_rows: int
+    least_work: float
+    passes: float  # more work, in passes over all rows and centres
+    patience: int  # breaths without success
+    swaps_per_center: int
+    chains: int  # of swaps
+    final_steps: int  # of Lloyd's, over all rows
+    tol: float
+
+    def sample_size(self, k: int) -> int:
+        return max(self.least_rows, self.rows_per_center * k)
+
+    def work(self, n: int, d: int, k: int) -> float:
+        return self.least_work + self.passes * pass_work(n, d, k)
+
+
+BUDGETS = {
+    "fast": Budget(128, 8192, 1e6, 2.0, 1, 2, 1, 2, 1e-4),
+    "balanced": Budget(256, 16384, 12e6, 10.0, 3, 40, 2, MAX_ITER, 1e-7),
+    "thorough": Budget(1024, 65536, 1e9, 100.0, 20, 1000, 8, 1000, 0.0),
+}
+
+
+def pass_work(n: int, d: int, k: int) -> float:
+    """The work of labelling `n` rows afresh and summing them."""
+    return n * (k * (d + 6) / 40 + d / 2 + 25)
+
+
+def seconds(n: int, d: int, k: int, effort: Effort) -> float:
+    """Roughly how long a fit takes on one core."""
+    searching = BUDGETS[effort].work(n, d, k) if effort in BUDGETS else 0
+    return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
+
+
+def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
+    """The most that a fit allocates."""
+    bounds = min(BOUND_BYTES, 4 * n * (k // 32 + 1))
+    total = 32 * n + bounds + 400 * k * (d + 3) + 2**24
+    if budget := BUDGETS.get(effort):
+        searched = min(n, 2 * budget.sample_size(k))
+        total += 100 * n if d == 1 else searched * (160 + d * itemsize)
+    return total

@@ -1,0 +1,155 @@
+"""Lloyd's algorithm (1982): label each row by its nearest centre, move each centre to its mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import MAX_ITER
+from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.totals import Totals
+from service.core.progress import Progress, unwatched
+
+_ROUNDING = 1e-24  # A step that saves less than this share of the cost is rounding error.
+_MOST_MOMENTUM = 0.9
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Partition:
+    """No cluster is empty, so there are fewer than asked for if too few rows are distinct."""
+
+    centers: Floats  # (k, d)
+    labels: Ints  # (n,) always the nearest of `centers`
+    squared_distances: Floats  # (n,) to that centre
+    cost: float  # their weighted sum
+    iterations: int
+    converged: bool
+    origins: Ints  # (k,) the starting centre from which each cluster grew
+    history_centers: Floats  # (steps, k, d) after each step; no steps unless asked for
+    history_cost: Floats  # (steps,)
+
+
+class Lloyd:
+    """Centres, with labels that are always nearest to them and leave no cluster empty.
+
+    `spherical` keeps the centres at unit length, for rows of unit length.
+    """
+
+    def __init__(
+        self, x: Floats, centers: Floats, weights: Floats | None = None, spherical: bool = False
+    ) -> None:
+        self._x, self._weights, self._spherical = x, weights, spherical
+        self.labels = np.empty(len(x), np.int32)
+        self._origins = np.arange(len(centers))
+        centers = np.array(centers, np.float64, order="C")
+        self._start(_to_unit_length(centers, centers) if spherical else centers)
+        self._fill_empty_clusters()
+
+    def run(
+        self,
+        max_iter: int = MAX_ITER,
+        tol: float = 0.0,
+        *,
+        momentum: bool = False,
+        history: bool = False,
+        progress: Progress = unwatched,
+    ) -> Partition:
+        """Step until the next step would save at most `tol` of the cost.
+
+        `momentum` carries each centre on past its mean while the cost keeps falling (Nesterov's
+        method with restarts), which crosses flat stretches in far fewer steps.
+        """
+        steps: list[tuple[Floats, Ints, float]] = []
+        earlier, streak, iterations, converged = self.totals.centers, 0, 0, False
+        while iterations < max_iter and not converged:
+            iterations += 1
+            target, converged = self._next_centers(tol)
+            if not converged:
+                cost, ahead = self.totals.cost, target
+                if momentum and streak and iterations < max_iter:
+                    carry = min(streak / (streak + 2), _MOST_MOMENTUM)
+                    ahead = self._allowed(target + carry * (target - earlier))
+                self._relabel(ahead)
+                is_smooth = self.totals.cost < cost and not len(self.totals.empty)
+                self._fill_empty_clusters()
+                earlier, streak = target, streak + 1 if is_smooth else 0
+            if history:
+                steps.append((self.totals.centers, self._origins, self._refreshed().cost))
+            progress(iterations / max_iter)
+
+        totals = self._refreshed()
+        trail = [places[np.isin(origins, self._origins)] for places, origins, _ in steps]
+        return Partition(
+            centers=totals.centers,
+            labels=self.labels,
+            squared_distances=totals.squared_distances,
+            cost=totals.cost,
+            iterations=iterations,
+            converged=converged or self._next_centers(tol)[1],
+            origins=self._origins,
+            history_centers=np.array(trail).reshape(-1, *totals.centers.shape),
+            history_cost=np.array([cost for _, _, cost in steps]),
+        )
+
+    def _allowed(self, centers: Floats) -> Floats:
+        """The nearest places that centres may take."""
+        return _to_unit_length(centers, self.totals.centers) if self._spherical else centers
+
+    def _refreshed(self) -> Totals:
+        """The totals, rid of the rounding error that updates leave."""
+        if not self.totals.is_fresh:
+            self.totals.recount(self.labels)
+        return self.totals
+
+    def _next_centers(self, tol: float) -> tuple[Floats, bool]:
+        """Where Lloyd's step leads, and whether exact totals show it to be not worth taking."""
+        while True:
+            target = self._allowed(self.totals.means())
+            saving = self.totals.saving(target).sum()
+            settled = bool(saving <= max(tol, self._rounding()) * abs(self.totals.cost))
+            if not settled or self.totals.is_fresh:
+                return target, settled
+            self._refreshed()
+
+    def _rounding(self) -> float:
+        # Making a unit vector again moves it by a rounding, against a pull that does not vanish.
+        return 1e-13 if self._spherical else _ROUNDING
+
+    def _start(self, centers: Floats) -> None:
+        self._labeller = Labeller(self._x, centers, keep_bounds=True)
+        self._labeller.label(centers, self.labels)
+        self.totals = Totals(self._x, self._weights, centers, self.labels)
+
+    def _relabel(self, centers: Floats) -> None:
+        self.totals.move(centers)
+        self._labeller.label(centers, self.labels)
+        self.totals.follow(self.labels)
+
+    def _fill_empty_clusters(self) -> None:
+        """Move empty clusters to the farthest rows; drop them once every row lies on a centre."""
+        while len(empty := self.totals.empty):
+            centers, farthest = self.totals.centers.copy(), self._farthest_points(len(empty))
+            if len(farthest):
+                centers[empty[: len(farthest)]] = farthest
+                self._relabel(self._allowed(centers))
+                self._refreshed()
+            else:
+                self._origins = np.delete(self._origins, empty)
+                self._start(np.delete(centers, empty, axis=0))
+
+    def _farthest_points(self, count: int) -> Floats:
+        """Up to `count` rows of positive weight, at distinct distances from their centres."""
+        distances = self._refreshed().squared_distances
+        if self._weights is not None:
+            distances = np.where(self._weights > 0, distances, 0)
+        looked_at = min(len(distances), 64 * count)
+        rows = np.sort(np.argpartition(distances, -looked_at)[-looked_at:])
+        apart, first = np.unique(distances[rows], return_index=True)
+        on_center = (4 * float(np.finfo(self._x.dtype).eps)) ** 2 if self._spherical else 0
+        return self._x[rows[first[apart > on_center][::-1][:count]]]
+
+
+def _to_unit_length(centers: Floats, fallback: Floats) -> Floats:
+    """Rows that cancel exactly have no mean direction; such a cluster takes its `fallback`."""
+    lengths = np.linalg.norm(centers, axis=1, keepdims=True)
+    return np.asarray(np.divide(centers, lengths, out=fallback.copy(), where=lengths > 0))

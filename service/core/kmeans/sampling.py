@@ -1,0 +1,80 @@
+"""Fewer rows, weighted so that they stand for all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+
+_BLOCK_ROWS = 2**18
+_MOST_SORTED_VALUES = 2**19
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    x: Floats  # (m, d)
+    weights: Floats  # (m,) all positive, and 1 on average
+
+
+def all_rows(x: Floats, weights: Floats | None) -> Sample:
+    """Every row that has any weight."""
+    if weights is None:
+        return _sample(x, np.ones(len(x)))
+    return _sample(x, weights) if weights.all() else _sample(x[weights > 0], weights[weights > 0])
+
+
+def draw_evenly(n: int, weights: Floats | None, size: int, random: np.random.Generator) -> Ints:
+    """One row from each of `size` stretches of equal weight, in order; heavy rows repeat."""
+    marks = (np.arange(1, size + 1) - random.random(size)) / size
+    if weights is None:
+        return np.ceil(marks * n).astype(np.int64) - 1
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative, marks * cumulative[-1])
+
+
+def even_sample(x: Floats, rows: Ints) -> Sample:
+    """The sample that `draw_evenly` drew."""
+    rows, counts = np.unique(rows, return_counts=True)
+    return _sample(x.take(rows, axis=0), counts)
+
+
+def sensitive_sample(
+    x: Floats, weights: Floats | None, labels: Ints, distances: Floats, size: int,
+    random: np.random.Generator,
+) -> Sample:  # fmt: skip
+    """A sample that favours far rows and small clusters, and weights them down to make up for it.
+
+    These are the sensitivities of Bachem, Lucic and Krause (2017), under a rough clustering with
+    these labels and squared distances. The latter are overwritten.
+    """
+    blocks = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(x), _BLOCK_ROWS)]
+    mass = np.bincount(labels, weights)
+    by_cluster = 1 / mass.sum() + 0.5 / (len(mass) * np.where(mass > 0, mass, np.inf))
+    chances = distances
+    chances /= distances.sum() if weights is None else distances @ weights
+    for block in blocks:
+        chances[block] += by_cluster[labels[block]]
+    if weights is not None:
+        chances *= weights
+    rows, counts = np.unique(draw_evenly(len(x), chances, size, random), return_counts=True)
+    own = 1.0 if weights is None else weights[rows]
+    return _sample(x.take(rows, axis=0), counts * own / chances[rows])
+
+
+def _sample(x: Floats, weights: Floats) -> Sample:
+    if x.size <= _MOST_SORTED_VALUES:
+        x, weights = _without_repeats(x, weights)
+    return Sample(x, weights / weights.mean())
+
+
+def _without_repeats(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Equal rows as one heavier row, which a single-row move can then shift as a whole."""
+    key = np.einsum("ij,j->i", x, np.sqrt(np.arange(2.0, x.shape[1] + 2)))
+    order = np.argsort(key)
+    x, key = x.take(order, axis=0), key[order]
+    is_new = np.ones(len(x), np.bool_)
+    if len(alike := np.flatnonzero(key[1:] == key[:-1])):
+        is_new[alike + 1] = (x[alike] != x[alike + 1]).any(axis=1)
+        firsts = np.flatnonzero(is_new)
+        return x.take(firsts, axis=0), np.add.reduceat(weights[order], firsts)
+    return x, weights[order]

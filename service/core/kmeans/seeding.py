@@ -1,0 +1,74 @@
+"""Starting centres."""
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.nearest import nearest_centers
+from service.core.runtime.compiler import kernel
+
+_MOST_PER_PASS = 256
+
+
+def random_rows(n: int, weights: Floats | None, k: int, random: np.random.Generator) -> Ints:
+    """`k` rows drawn by weight, none twice unless fewer have any weight."""
+    if weights is None:
+        return random.choice(n, k, replace=k > n)
+    return random.choice(n, k, replace=k > np.count_nonzero(weights), p=weights / weights.sum())
+
+
+def plus_plus(x: Floats, weights: Floats | None, k: int, random: np.random.Generator) -> Ints:
+    """The rows that k-means++ picks (Arthur and Vassilvitskii, 2007); fewer if all are covered."""
+    first = _draw(np.arange(1.0, len(x) + 1) if weights is None else np.cumsum(weights), 1, random)
+    distances = nearest_centers(x, x[first]).squared_distances
+    return np.concatenate([first, far_rows(x, weights, distances, k - 1, random)])
+
+
+def far_rows(
+    x: Floats, weights: Floats | None, distances: Floats, count: int, random: np.random.Generator
+) -> Ints:
+    """Continue k-means++ for `count` rows from the squared `distances`, which are overwritten.
+
+    Rows are proposed by the distances as of the last pass, and rejected in so far as the picks
+    since then have brought a centre nearer. That is the exact distribution, at many picks a pass.
+    """
+    picks = np.empty(0, np.int64)
+    while (wanted := min(count - len(picks), _MOST_PER_PASS)) > 0:
+        cumulative = np.cumsum(distances if weights is None else distances * weights)
+        if not cumulative[-1] > 0:
+            break
+        proposals = _draw(cumulative, 6 * wanted + 16, random)
+        hurdles = random.random(len(proposals)) * distances[proposals]
+        points = np.empty((wanted, x.shape[1]))
+        accepted = _accept(x, proposals, hurdles, points)
+        picks = np.concatenate([picks, proposals[:accepted]])
+        if len(picks) < count:
+            nearer = nearest_centers(x, points[:accepted]).squared_distances
+            np.minimum(distances, nearer, out=distances)
+    return picks
+
+
+def _draw(cumulative: Floats, count: int, random: np.random.Generator) -> Ints:
+    """Rows drawn with replacement, in proportion to the steps of `cumulative`."""
+    return np.searchsorted(cumulative, (1 - random.random(count)) * cumulative[-1])
+
+
+@kernel
+def _accept(x: Floats, proposals: Ints, hurdles: Floats, points: Floats) -> int:
+    """Accept each proposal whose distance² to those accepted before it exceeds its hurdle.
+
+    Moves them to the front of `proposals`, copies them into `points` and returns their number.
+    """
+    accepted = 0
+    for turn in range(len(proposals)):
+        row, earlier = proposals[turn], 0
+        while earlier < accepted and squared_distance(x, row, points, earlier) > hurdles[turn]:
+            earlier += 1
+        if earlier == accepted:
+            proposals[accepted] = row
+            for column in range(x.shape[1]):
+                points[accepted, column] = x[row, column]
+            accepted += 1
+            if accepted == len(points):
+                break
+    return accepted
