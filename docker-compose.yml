@@ -40,12 +40,13 @@ services:
     command: [worker]
     environment:
       CLUSTERING_REDIS_URL: redis://redis:6379
+      CLUSTERING_HEALTH_FILE: /tmp/alive
       # By default each worker counts on the whole machine. Divide it when scaling.
       CLUSTERING_THREADS:
       CLUSTERING_MAX_JOB_MEMORY_BYTES:
     healthcheck:
       <<: *health
-      test: [CMD, clustering-service, worker-health]
+      test: [CMD-SHELL, "find /tmp/alive -mmin -1 | grep -q ."]
 
   redis:
     image: valkey/valkey:9-alpine

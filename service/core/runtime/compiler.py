@@ -26,6 +26,14 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, forceinline=True)
 
 
+def lean_kernel(function: Function) -> Function:
+    """Like `kernel`, for one that neither allocates nor returns an array.
+
+    It counts no references, which are atomic operations that threads would contend for.
+    """
+    return _compile(function, _nrt=False)
+
+
 def cache_root() -> Path:
     """The folder that holds compiled kernels."""
     if chosen := os.environ.get("CLUSTERING_KERNEL_CACHE"):
