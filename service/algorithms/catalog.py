@@ -9,6 +9,11 @@ _MODULES = [
     "kmeans",
     "agglomerative",
     "hdbscan",
+    "mvn",
+    "gaussian_mixture",
+    "soft_kmeans",
+    "mean_shift",
+    "diagnose",
     "assign",
 ]
 

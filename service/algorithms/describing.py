@@ -27,7 +27,7 @@ def describe_clusters(
     )
     described = described[sizes[described] > 0]
 
-    distances = members.get("distances")
+    distances = members.get("distances") if fit.distances_describe else None
     traits: list[list[dict[str, Any]]] = [[] for _ in described]
     if features.preparation.encoding in ("numeric", "mixed") and len(described):
         means = (

@@ -41,6 +41,7 @@ ROLES = {
     "leaf_rows": Role(),
     "mean": Role(holds="points"),
     "covariance": Role(holds="covariances"),
+    "ranks": Role(cluster_axis=0),
     "weights": Role(cluster_axis=0),
     "covariances": Role(cluster_axis=0, holds="covariances"),
 }
@@ -75,6 +76,8 @@ class Frame:
 
     def _in_own_units(self, array: Floats, role: Role) -> Floats:
         scale = self.preparation.scale
+        if role.holds == "covariances" and not self.preparation.is_scaled:
+            return array
         with np.errstate(over="ignore"):
             if role.holds == "points":
                 restored: Floats = self.preparation.restore(array)

@@ -82,6 +82,7 @@ class Fit:
     warnings: list[Notice] = field(default_factory=list)
     keep_order: bool = False  # the caller chose the clusters' order
     centers_are_means: bool = False  # spares the description a pass over the rows
+    distances_describe: bool = True  # False where they cannot compare the clusters' spreads
     row_weights: Floats | None = None  # how many rows each row counts for
     tree_of_clusters: bool = False  # the leaves of `dendrogram` are clusters, not rows
 

@@ -1,6 +1,7 @@
 """The one vocabulary in which every algorithm answers."""
 
 from service.contract.base import Answer
+from service.contract.diagnosis import Diagnosis
 
 
 class ArrayInfo(Answer):
@@ -132,8 +133,22 @@ class Result(Answer):
     covariances: list[list[list[float]]] | None = None
     """Each component's covariance (k×d×d), in the upload's units."""
     log_likelihood: float | None = None
-    """The total over all rows."""
+    """The total over all rows, for the data in the upload's units."""
     bic: float | None = None
     """The Bayesian information criterion. Lower is better."""
     aic: float | None = None
     """Akaike's information criterion. Lower is better."""
+    free_parameters: int | None = None
+    """The number of fitted parameters that BIC and AIC count."""
+    rank: int | None = None
+    """The dimension of the subspace on which a normal or a mixture has its density."""
+    ranks: list[int] | None = None
+    """The rank of each cluster's covariance, from `mvn` with groups."""
+    degenerate: bool | None = None
+    """Whether some component of a mixture is singular or holds too few rows."""
+    softness: float | None = None
+    """The σ of soft k-means, in the scaled space."""
+    bandwidth: float | None = None
+    """The radius of mean shift's window, in the scaled space."""
+    diagnosis: Diagnosis | None = None
+    """What `diagnose` found."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Ints
 
 RANK_TOLERANCE = 1e-10
 """A column that others predict to a hundred-thousandth of its spread is redundant. That is well
@@ -47,20 +47,13 @@ class Whitening:
         lengths = self._deviations * units
         if self._axes is None:
             return self._log_correlation + 2 * float(np.log(lengths).sum())
-        if self.rank == 0:
-            return 0.0
-        # Pivoted QR keeps short rows accurate only when the long ones come first.
-        edges = (self._axes * lengths[:, None])[np.argsort(-lengths)]
-        triangle = linalg.qr(edges, mode="r", pivoting=True, check_finite=False)[0]
-        return self._log_correlation + 2 * float(np.log(np.abs(triangle.diagonal())).sum())
+        return self._log_correlation + 2 * log_volume(self._axes * lengths[:, None])
 
 
 def whiten(covariance: Floats) -> Whitening:
     """Factor a symmetric (d, d) covariance or scatter matrix."""
     deviations, reciprocals, correlation = correlations(covariance)
-    # This has a Cholesky factor just when every eigenvalue is above the tolerance, and finding
-    # that out costs a tenth of finding the eigenvalues.
-    if linalg.lapack.dpotrf(correlation - RANK_TOLERANCE * np.eye(len(correlation)))[1] == 0:
+    if eigenvalues_exceed(correlation, RANK_TOLERANCE):
         upper = linalg.lapack.dpotrf(correlation)[0]
         matrix = linalg.lapack.dtrtri(upper)[0] * reciprocals[:, None]
         log_correlation = 2 * float(np.log(upper.diagonal()).sum())
@@ -78,3 +71,27 @@ def correlations(covariance: Floats) -> tuple[Floats, Floats, Floats]:
     deviations = np.sqrt(np.maximum(covariance.diagonal(), 0.0))
     reciprocals = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=deviations > 0)
     return deviations, reciprocals, covariance * reciprocals[:, None] * reciprocals
+
+
+def eigenvalues_exceed(matrix: Floats, bound: float) -> bool:
+    """Whether all do. One Cholesky factorisation tells, at a tenth of the cost of finding them."""
+    return bool(linalg.lapack.dpotrf(matrix - bound * np.eye(len(matrix)))[1] == 0)
+
+
+def independent_columns(covariance: Floats) -> Ints:
+    """As many columns as the rank, in order, from which all others follow."""
+    rank = whiten(covariance).rank
+    if rank in (0, len(covariance)):
+        return np.arange(rank)
+    pivots = linalg.lapack.dpstrf(correlations(covariance)[2])[1]
+    return np.sort(pivots[:rank] - 1).astype(np.intp)
+
+
+def log_volume(edges: Floats) -> float:
+    """The log of the volume that the columns of a (d, r) matrix span."""
+    if not edges.size:
+        return 0.0
+    # Pivoted QR keeps short rows accurate only when the long ones come first.
+    longest_first = edges[np.argsort(-np.abs(edges).max(axis=1))]
+    triangle = linalg.qr(longest_first, mode="r", pivoting=True, check_finite=False)[0]
+    return float(np.log(np.abs(triangle.diagonal())).sum())

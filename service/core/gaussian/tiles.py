@@ -5,8 +5,6 @@ two vector registers wide. Deviations are taken before any product, so nothing c
 far the rows lie from the origin.
 """
 
-import numpy as np
-
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, kernel
@@ -15,21 +13,20 @@ LANES = simd.VECTOR_BYTES // 8
 PANEL = 2 * LANES
 
 
-def pad_columns(values: Floats) -> Floats:
-    """Copy `values`, as float64, with zeros after the last axis up to a whole number of panels."""
-    columns = values.shape[-1]
-    padded = np.zeros((*values.shape[:-1], padded_width(columns)))
-    padded[..., :columns] = values
-    return padded
-
-
 def padded_width(columns: int) -> int:
     """The width of a tile for that many columns."""
     return -(-columns // PANEL) * PANEL
 
 
 @inline_kernel
-def _add_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
+def store_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
+    """Write a panel's two vectors to an array, starting at a flat index."""
+    simd.store(array, index, low)
+    simd.store(array, index + LANES, high)
+
+
+@inline_kernel
+def add_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
     """Add a panel's two vectors to an array, starting at a flat index."""
     simd.store(array, index, simd.load(array, index) + low)
     simd.store(array, index + LANES, simd.load(array, index + LANES) + high)
@@ -64,8 +61,8 @@ def add_squares(
             total0, total1 = total0 + pull0, total1 + pull1
             square0 = simd.multiply_add(pull0, gap0, square0)
             square1 = simd.multiply_add(pull1, gap1, square1)
-        _add_pair(totals, place, total0, total1)
-        _add_pair(squares, place, square0, square1)
+        add_pair(totals, place, total0, total1)
+        add_pair(squares, place, square0, square1)
 
 
 @kernel
@@ -94,11 +91,10 @@ def pack_deviations(
             root = simd.splat(roots[member])
             gap0 = root * (simd.load(tile, source) - center0)
             gap1 = root * (simd.load(tile, source + LANES) - center1)
-            simd.store(panels, target, gap0)
-            simd.store(panels, target + LANES, gap1)
+            store_pair(panels, target, gap0, gap1)
             total0 = simd.multiply_add(root, gap0, total0)
             total1 = simd.multiply_add(root, gap1, total1)
-        _add_pair(totals, place, total0, total1)
+        add_pair(totals, place, total0, total1)
 
 
 @kernel
@@ -109,25 +105,22 @@ def add_products(panels: Floats, count: int, columns: int, scatters: Floats, slo
     by one panel of it in registers.
     """
     width, capacity = scatters.shape[2], panels.shape[1]
-    flat = panels.reshape(panels.size)
     for row in range(0, columns, 4):
-        left = np.uintp((row - row % PANEL) * capacity + row % PANEL)
+        panel, lane = row // PANEL, row % PANEL
         for column in range(0, row + 1, PANEL):
-            right = column * capacity
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
             for member in range(count):
-                step = member * PANEL
-                low, high = simd.load(flat, right + step), simd.load(flat, right + step + LANES)
-                at = left + np.uintp(step)
-                a0, a1 = add_scaled(flat[at], low, high, a0, a1)
-                b0, b1 = add_scaled(flat[at + np.uintp(1)], low, high, b0, b1)
-                c0, c1 = add_scaled(flat[at + np.uintp(2)], low, high, c0, c1)
-                d0, d1 = add_scaled(flat[at + np.uintp(3)], low, high, d0, d1)
+                source = column * capacity + member * PANEL
+                low, high = simd.load(panels, source), simd.load(panels, source + LANES)
+                a0, a1 = add_scaled(panels[panel, member, lane], low, high, a0, a1)
+                b0, b1 = add_scaled(panels[panel, member, lane + 1], low, high, b0, b1)
+                c0, c1 = add_scaled(panels[panel, member, lane + 2], low, high, c0, c1)
+                d0, d1 = add_scaled(panels[panel, member, lane + 3], low, high, d0, d1)
             place = (slot * width + row) * width + column
-            _add_pair(scatters, place, a0, a1)
-            _add_pair(scatters, place + width, b0, b1)
-            _add_pair(scatters, place + 2 * width, c0, c1)
-            _add_pair(scatters, place + 3 * width, d0, d1)
+            add_pair(scatters, place, a0, a1)
+            add_pair(scatters, place + width, b0, b1)
+            add_pair(scatters, place + 2 * width, c0, c1)
+            add_pair(scatters, place + 3 * width, d0, d1)
 
 
 @inline_kernel

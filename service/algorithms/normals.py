@@ -1,0 +1,163 @@
+"""What the routes that fit normals share: their members, their warnings and how they predict.
+
+Likelihoods and densities are those of the data in the upload's own units, so fits under different
+`scale` settings can be compared.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from service.algorithms.kind import ModelKind, State
+from service.algorithms.spec import Fit, Inputs
+from service.contract.base import Notice
+from service.core.arrays import Floats, Ints
+from service.tables.messages import quoted
+from service.tables.preparation import Features, Preparation
+
+if TYPE_CHECKING:
+    from service.core.gaussian.components import Density
+    from service.core.gaussian.expectation import Placement
+    from service.core.gaussian.mixture import Mixture
+
+CovarianceType: TypeAlias = Literal["full", "tied", "diagonal", "spherical"]
+
+_LARGEST_DEVIATION = 1e154
+
+
+def density_state(density: "Density", columns: Ints, log_stretch: float = 0.0) -> dict[str, Floats]:
+    """The state from which `place_rows` works. Densities are divided by the stretch."""
+    return density._replace(offsets=density.offsets - log_stretch)._asdict() | {"columns": columns}
+
+
+def place_rows(state: State, features: Features) -> "Placement":
+    """Place prepared rows under a stored mixture."""
+    from service.core.gaussian.components import Density
+    from service.core.gaussian.expectation import place
+
+    return place(features.x, state["columns"], Density(*(state[name] for name in Density._fields)))
+
+
+MIXTURE = ModelKind("mixture", lambda state, features: place_rows(state, features)._asdict())
+"""A row belongs to the component under which it is likeliest, weights included."""
+
+
+def criteria(log_likelihood: float, free_parameters: int, rows: int) -> dict[str, Any]:
+    """The members that say how well a model fits."""
+    return {
+        "log_likelihood": log_likelihood,
+        "free_parameters": free_parameters,
+        "bic": free_parameters * math.log(rows) - 2 * log_likelihood,
+        "aic": 2 * free_parameters - 2 * log_likelihood,
+    }
+
+
+def mixture_criteria(mixture: "Mixture", inputs: Inputs) -> dict[str, Any]:
+    """The `criteria` of a mixture that was fitted to `inputs.x`."""
+    rows = len(inputs.x)
+    log_stretch = mixture.subspace.log_stretch(inputs.features.preparation.scale)
+    return criteria(mixture.log_likelihood - rows * log_stretch, mixture.free_parameters, rows)
+
+
+def covariance_matrices(
+    covariances: Floats, preparation: Preparation
+) -> tuple[Floats | None, list[Notice]]:
+    """(k, d, d) matrices; or none, and why, if they cannot be given in the upload's units."""
+    from service.core.gaussian.components import as_matrices, variances_of
+
+    deviations = np.sqrt(np.maximum(variances_of(covariances).max(axis=0), 0.0))
+    too_large = deviations > _LARGEST_DEVIATION / np.maximum(preparation.scale, 1.0)
+    if not too_large.any():
+        return as_matrices(covariances), []
+    column = quoted(preparation.features[too_large.argmax()])
+    message = (
+        f"Covariances are left out: the variance of column {column} is too large for a "
+        "floating-point number. Divide that column by a power of ten."
+    )
+    return None, [Notice(code="covariance_too_large", message=message)]
+
+
+def rank_notices(rank: int, width: int) -> list[Notice]:
+    """The warning for data that spans fewer dimensions than it has features."""
+    if rank == width:
+        return []
+    message = (
+        f"The covariance is singular, with rank {rank:,} of {width:,}: some features are constant "
+        "or follow from the others, or the rows are too few. Densities are taken on the subspace "
+        "that the rows span. The diagnose route names the columns that can be left out."
+    )
+    return [Notice(code="singular_covariance", message=message)]
+
+
+def mixture_fit(mixture: "Mixture", inputs: Inputs) -> Fit:
+    """Place the rows under a mixture that was fitted to them, and say all that it found."""
+    preparation, columns = inputs.features.preparation, mixture.subspace.columns
+    log_stretch = mixture.subspace.log_stretch(preparation.scale)
+    state = density_state(mixture.density, columns, log_stretch)
+    placement = place_rows(state, inputs.features)
+    members = {
+        **placement._asdict(),
+        **mixture_criteria(mixture, inputs),
+        "centers": mixture.components.means,
+        "weights": mixture.components.weights,
+        "rank": len(columns),
+        "degenerate": bool(mixture.degenerate.any()),
+        "iterations": mixture.iterations,
+        "converged": mixture.converged,
+    }
+    if len(trace := mixture.history_log_likelihood):
+        members["history_centers"] = mixture.history_means
+        members["history_log_likelihood"] = trace - len(inputs.x) * log_stretch
+    covariances, warnings = covariance_matrices(mixture.components.covariances, preparation)
+    if covariances is not None:
+        members["covariances"] = covariances
+    warnings += rank_notices(len(columns), inputs.x.shape[1])
+    warnings += _component_notices(mixture, placement.labels)
+    return Fit(members, MIXTURE, state, warnings, distances_describe=False)
+
+
+def mixture_bytes(rows: int, width: int, k: int, covariance_type: CovarianceType) -> int:
+    """The peak memory of fitting a mixture and returning it."""
+    padded = width + 16
+    model = 8 * k * padded * (1 if covariance_type in ("diagonal", "spherical") else padded)
+    sums = min(32 * model, max(2 * model, 2**26))
+    searched = (
+        8
+        * 6
+        * (padded + k)
+        * min(rows, max(10_000, 40 * k * min(padded, model // (8 * k * padded) + 10)))
+    )
+    fitting = 14 * model + sums + searched + 48 * rows + 2**16 * k // 8 + 2**25
+    returning = 4 * model + 3 * 8 * k * width * width + rows * (16 * k + 48) + 2**25
+    return max(fitting, returning)
+
+
+def step_seconds(rows: int, width: int, k: int, covariance_type: CovarianceType) -> float:
+    """Roughly what one pass of a mixture over the rows takes."""
+    is_diagonal = covariance_type in ("diagonal", "spherical")
+    return rows * k * (20 + width * (1 if is_diagonal else 1 + width / 6)) * 3e-10
+
+
+def _component_notices(mixture: "Mixture", labels: Ints) -> list[Notice]:
+    k, notices = len(mixture.degenerate), []
+    if degenerate := int(mixture.degenerate.sum()):
+        message = (
+            f"{degenerate:,} of the {k:,} components are singular or hold too few rows to estimate "
+            "a covariance, and no sound fit was found. The likelihood, BIC and AIC then overstate "
+            "the fit. Try a smaller k, a simpler covariance_type, or fewer discrete columns."
+        )
+        notices.append(Notice(code="degenerate_components", message=message))
+    if empty := k - np.count_nonzero(np.bincount(labels)):
+        message = (
+            f"{empty:,} of the {k:,} components are the likeliest for no row, so their size is 0. "
+            "They only shape the density of other clusters. Try a smaller k."
+        )
+        notices.append(Notice(code="empty_components", message=message))
+    if mixture.moved_start:
+        message = (
+            "Some starting centres were the nearest to no row: identical means are a saddle point "
+            "of the likelihood, and distant ones die out. Each was moved onto half of a cluster."
+        )
+        notices.append(Notice(code="saddle_point", message=message))
+    return notices

@@ -1,0 +1,210 @@
+"""`mvn`: the maximum-likelihood normal, of all rows or of each cluster."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from service.algorithms.kind import ModelKind, State
+from service.algorithms.normals import (
+    MIXTURE,
+    covariance_matrices,
+    criteria,
+    density_state,
+    rank_notices,
+)
+from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.starts import expected_labels
+from service.contract.base import Notice
+from service.contract.parameters import JobParameters
+from service.contract.problem import ProblemError
+from service.core.arrays import Floats, Ints
+from service.core.progress import Progress, stage
+from service.tables.preparation import Features
+
+if TYPE_CHECKING:
+    from service.core.gaussian.normal import Normals
+
+
+class MvnParameters(JobParameters):
+    """Fit one normal distribution to all rows, or one to each cluster."""
+
+    covariance_type: Literal["full", "diagonal", "spherical"] = "full"
+    """Any covariance, independent columns, or one variance for all columns."""
+    job_id: str | None = None
+    """Fit one normal to each cluster of this job. Its data and preparation are the defaults."""
+    group_column: str | None = None
+    """Fit one normal to the rows of each value of this column."""
+
+    def borrows_rows_from(self) -> str | None:
+        return self.job_id
+
+
+def check(shape: Shape, parameters: MvnParameters) -> MvnParameters:
+    source = shape.sources.get("job_id")
+    if source is None:
+        if parameters.match_job_id is None or parameters.group_column is not None:
+            return parameters
+        detail = "One normal has no clusters to match. Leave out match_job_id."
+    elif parameters.group_column is not None:
+        detail = "Give job_id or group_column, not both."
+    elif not source.has("labels"):
+        detail = f"The {source.header.algorithm} job in job_id has no labels. Name one that does."
+    elif source.header.row_count != shape.summary.rows:
+        detail = (
+            f"The job in job_id labels {source.header.row_count:,} rows, but this data has "
+            f"{shape.summary.rows:,}. Leave out the data to use that job's own."
+        )
+    else:
+        return parameters
+    raise ProblemError("invalid_groups", detail)
+
+
+def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
+    k, d, is_full = 1, shape.width, parameters.covariance_type == "full"
+    if parameters.group_column is not None:
+        k = expected_labels(shape, parameters.group_column)
+    elif parameters.job_id is not None:
+        k = shape.sources["job_id"].header.members["k"]
+    is_grouped = parameters.group_column is not None or parameters.job_id is not None
+    matrix = 8 * (d + 16) ** 2
+    matrices = 7 * k + 6 if is_full else 2 * k
+    return Estimate(
+        memory_bytes=matrices * matrix
+        + is_full * min(32 * matrix, 2**26)
+        + is_grouped * 48 * shape.rows,
+        seconds=shape.rows * d * 2e-9
+        + k * 1e-4
+        + is_full * d * d * (shape.rows + 20 * k * d) * 3e-11,
+        alternative="use fewer columns or groups",
+    )
+
+
+def fit(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
+    if parameters.job_id is None and parameters.group_column is None:
+        return _fit_all_rows(inputs, parameters, progress)
+    return _fit_groups(inputs, parameters, progress)
+
+
+def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
+    from service.core.gaussian.moments import moments
+    from service.core.gaussian.normal import fit_normals
+
+    preparation, (rows, width) = inputs.features.preparation, inputs.x.shape
+    diagonal = parameters.covariance_type != "full"
+    summary = moments(inputs.x, diagonal=diagonal, progress=stage(progress, 0, 0.9))
+    fitted = fit_normals(summary, parameters.covariance_type, preparation.scale)
+    normal, rank = fitted.normals[0], int(fitted.ranks[0])
+    members = criteria(fitted.log_likelihood, fitted.free_parameters, rows)
+    members |= {"mean": normal.mean, "rank": rank}
+    covariances, warnings = covariance_matrices(fitted.components.covariances, preparation)
+    if covariances is not None:
+        members["covariance"] = covariances[0]
+    state = {
+        "mean": normal.mean,
+        "whitening": normal.whitening,
+        "peak": np.array([normal.log_peak]),
+    }
+    return Fit(members, NORMAL, state, warnings + rank_notices(rank, width))
+
+
+def _fit_groups(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
+    from service.core.gaussian.moments import moments
+    from service.core.gaussian.normal import classifier, fit_normals
+
+    preparation, kind = inputs.features.preparation, parameters.covariance_type
+    labels, k, names = _groups(inputs, parameters)
+    groups = moments(inputs.x, labels, k, diagonal=kind != "full", progress=stage(progress, 0, 0.8))
+    fitted = fit_normals(groups, kind, preparation.scale)
+    members: dict[str, Any] = {
+        "labels": labels,
+        "centers": fitted.components.means,
+        "weights": fitted.components.weights,
+        "ranks": fitted.ranks,
+        **criteria(fitted.log_likelihood, fitted.free_parameters, int(groups.counts.sum())),
+    }
+    if names is not None:
+        members["cluster_names"] = names
+    covariances, warnings = covariance_matrices(fitted.components.covariances, preparation)
+    if covariances is not None:
+        members["covariances"] = covariances
+    subspace, density = classifier(groups, kind)
+    return Fit(
+        members,
+        MIXTURE,
+        density_state(density, subspace.columns, subspace.log_stretch(preparation.scale)),
+        warnings + _group_notices(fitted, labels),
+        keep_order=parameters.job_id is not None,
+        centers_are_means=True,
+    )
+
+
+def _groups(inputs: Inputs, parameters: MvnParameters) -> tuple[Ints, int, list[str] | None]:
+    """Labels that leave no group empty, how many groups, and their names if they need any."""
+    names: list[str] | None
+    if parameters.group_column is not None:
+        labels, names = inputs.levels(parameters.group_column)
+    else:
+        source = inputs.sources["job_id"]
+        labels = inputs.kept(source.array("labels"))
+        names = source.header.members.get("cluster_names")
+    held = np.flatnonzero(np.bincount(labels + 1)[1:])
+    if not len(held):
+        field = "job_id" if parameters.group_column is None else "group_column"
+        detail = f"No row in use has a cluster in {field}. Leave it out to fit one normal to all."
+        raise ProblemError("invalid_groups", detail)
+    if held[-1] >= len(held):
+        labels = np.where(labels < 0, -1, np.searchsorted(held, labels))
+        names = names or [str(number) for number in range(held[-1] + 1)]
+    return labels.astype(np.int32, copy=False), len(held), names and [names[j] for j in held]
+
+
+def _group_notices(fitted: "Normals", labels: Ints) -> list[Notice]:
+    notices, (k, width) = [], fitted.components.means.shape
+    if singular := np.count_nonzero(fitted.ranks < width):
+        message = (
+            f"{singular:,} of the {k:,} covariances are singular (see ranks): in those clusters "
+            "some features are constant or follow from the others, or the rows are too few. Each "
+            "one's likelihood is taken on the subspace that its rows span."
+        )
+        notices.append(Notice(code="singular_covariance", message=message))
+    if left_out := np.count_nonzero(labels < 0):
+        message = f"{left_out:,} rows belong to no cluster. They are left out, with the label -1."
+        notices.append(Notice(code="unlabelled_rows", message=message))
+    return notices
+
+
+def _predict(state: State, features: Features) -> dict[str, Floats]:
+    from service.core.gaussian.normal import Normal
+
+    normal = Normal(state["mean"], state["whitening"], float(state["peak"][0]))
+    distances = normal.distances(features.x)
+    return {"distances": distances, "log_density": normal.log_peak - distances * distances / 2}
+
+
+NORMAL = ModelKind("normal", _predict)
+
+_ROWS = [[1.0, 2.0], [1.5, 1.8], [2.0, 3.1], [2.5, 2.9], [3.0, 4.2], [3.5, 3.9]]
+
+SPEC = Spec(
+    name="mvn",
+    summary="Fit a multivariate normal distribution",
+    description=(
+        "The maximum-likelihood normal: the mean, and the covariance divided by the number of "
+        "rows. `predict` and `assign` then give each row's log-density and Mahalanobis distance, "
+        "which find outliers. With `job_id` or `group_column` it fits one normal to each cluster, "
+        "and `predict` names the likeliest. Likelihoods are in the upload's units."
+    ),
+    parameters=MvnParameters,
+    examples={"one_normal": {"data": _ROWS}, "one_for_each_cluster": {"job_id": "JOB_ID"}},
+    trials=(
+        Trial({}),
+        Trial({"covariance_type": "diagonal"}),
+        Trial({"job_id": "source"}),
+        Trial({"group_column": "x5", "covariance_type": "spherical"}, cells="labelled"),
+    ),
+    check=check,
+    estimate=estimate,
+    fit=fit,
+    kinds=(NORMAL, MIXTURE),
+    has_centers=True,
+)

@@ -1,0 +1,1 @@
+"""Whether clustering can work on some data, before it is tried."""

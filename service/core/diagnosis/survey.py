@@ -1,0 +1,39 @@
+"""The whole diagnosis. Counts cover every row; distances are taken on a sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Floats
+from service.core.diagnosis.columns import ColumnRoles, column_roles
+from service.core.diagnosis.neighbors import Neighborhood, survey_neighbors
+from service.core.diagnosis.occupancy import Occupancy, occupancy
+from service.core.progress import Progress, unwatched
+
+_SAMPLE_ROWS = (2000, 10_000)  # the fewest and the most; wide rows get fewer
+_SAMPLE_VALUES = 2**21
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Survey:
+    occupancy: Occupancy
+    columns: ColumnRoles
+    sample_size: int  # the distinct rows among which distances were taken
+    neighborhood: Neighborhood | None  # None with fewer than three of those
+
+
+def survey(x: Floats, epsilon: float, seed: int = 0, progress: Progress = unwatched) -> Survey:
+    """Measure what decides whether distances between these rows can reveal clusters."""
+    box = occupancy(x, epsilon)
+    progress(0.4)
+    columns = column_roles(x, len(x) - box.duplicates)
+    progress(0.7)
+    random = np.random.default_rng(seed)
+    size = min(len(x), int(np.clip(_SAMPLE_VALUES // x.shape[1], *_SAMPLE_ROWS)))
+    drawn = random.choice(len(x), size, replace=False)
+    distinct = drawn[np.sort(np.unique(box.fingerprints[drawn], return_index=True)[1])]
+    if len(distinct) < 3:
+        return Survey(box, columns, len(distinct), None)
+    # Measured from the box's corner, so that random points are not rounded by a large offset.
+    rows = x[distinct] - box.low
+    return Survey(box, columns, len(rows), survey_neighbors(rows, box.high - box.low, random))

@@ -1,0 +1,63 @@
+"""Run an optimiser from one start until it converges."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from service.core.arrays import Floats
+from service.core.gaussian.em import Likelihood, State, Step, accelerated_steps, plain_steps
+from service.core.progress import Progress, unwatched
+
+Optimizer: TypeAlias = Literal["em", "accelerated", "gradient"]
+
+_TYPICAL_STEPS = 20
+
+
+@dataclass(slots=True, eq=False)
+class Climb:
+    """The limits of a climb, and the record of how far it has come."""
+
+    max_iter: int
+    tol: float  # it has converged once a step gains less than this for each row
+    keeps_history: bool = False
+    progress: Progress = unwatched
+    iterations: int = 0
+    converged: bool = False
+    means: list[Floats] = field(default_factory=list)  # after each step, if history is kept
+    log_likelihoods: list[float] = field(default_factory=list)
+
+    def run(
+        self,
+        likelihood: Likelihood,
+        start: State,
+        optimizer: Optimizer,
+        hopeless: Callable[[Step], bool] = lambda _: False,
+    ) -> Step:
+        """Climb from `start` with the steps that are left, unless `hopeless`; return the last."""
+        reached: list[Step] = []
+
+        def go_on(step: Step) -> bool:
+            if reached:
+                self._record(step)
+            reached[:] = [step]
+            self.converged = step.gain < self.tol * len(likelihood.x)
+            return not self.converged and self.iterations < self.max_iter and not hopeless(step)
+
+        if optimizer == "gradient":
+            from service.core.gaussian.gradient import ascend  # SciPy's optimisers load slowly.
+
+            ascend(likelihood, start, go_on)
+            self.converged |= self.iterations < self.max_iter
+        else:
+            steps = (plain_steps if optimizer == "em" else accelerated_steps)(likelihood, start)
+            while go_on(next(steps)):
+                pass
+        return reached[0]
+
+    def _record(self, step: Step) -> None:
+        self.iterations += 1
+        if self.keeps_history:
+            self.means.append(step.state.components.means)
+            self.log_likelihoods.append(step.log_likelihood)
+        done = self.iterations
+        self.progress(max(done / self.max_iter, done / (done + _TYPICAL_STEPS)))

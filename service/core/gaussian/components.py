@@ -1,0 +1,200 @@
+"""The parameters of a mixture of normals, and their factored form that gives densities."""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from service.core.arrays import Bools, Floats, Ints
+from service.core.gaussian.moments import Moments
+from service.core.gaussian.rank import RANK_TOLERANCE
+from service.core.gaussian.tiles import padded_width
+from service.core.runtime import parallel
+from service.core.runtime.compiler import inline_kernel, kernel
+
+CovarianceType: TypeAlias = Literal["full", "tied", "diagonal", "spherical"]
+
+LOG_TWO_PI = math.log(2 * math.pi)
+FARTHEST = 1e290
+"""Caps a squared distance, so that a sum of log-densities stays finite."""
+
+_BLOCK_OPERATIONS = 2**20
+
+
+class Components(NamedTuple):
+    """k weighted normals."""
+
+    weights: Floats  # (k,)
+    means: Floats  # (k, d)
+    covariances: Floats  # (k, d, d), or (k, 1, d) for the diagonals alone
+
+    def take(self, chosen: Ints | Bools) -> "Components":
+        """Copies of some components, their weights unchanged."""
+        return Components(*(array[chosen] for array in self))
+
+
+class Density(NamedTuple):
+    """Components as the kernels read them, with columns padded to the width of a tile.
+
+    The log of component j's weighted density at x is `offsets[j] − |W (x − means[j])|² / 2`.
+    `factors` holds each W: one row of scales, or a lower triangle, or one triangle for all.
+    """
+
+    means: Floats  # (k, width)
+    factors: Floats  # (k, 1, width), (k, width, width) or (1, width, width)
+    offsets: Floats  # (k,)
+    tied_means: Floats  # (k, width): where all share a triangle, W (means[j] − means[0])
+
+
+def is_diagonal(covariance_type: CovarianceType) -> bool:
+    """Whether covariances of this type are held as diagonals."""
+    return covariance_type in ("diagonal", "spherical")
+
+
+def covariance_parameters(covariance_type: CovarianceType, k: int, d: int) -> int:
+    """How many numbers the covariances of k components in d dimensions are free to choose."""
+    triangle = d * (d + 1) // 2
+    counts = {"full": k * triangle, "tied": triangle, "diagonal": k * d, "spherical": k * min(d, 1)}
+    return counts[covariance_type]
+
+
+def own_covariances(groups: Moments) -> Floats:
+    """Each group's covariance, in the layout of `Components`. No group may be empty."""
+    k, d = groups.means.shape
+    covariances: Floats = groups.scatters.reshape(k, -1, d) / groups.counts[:, None, None]
+    return covariances
+
+
+def own_components(groups: Moments, columns: Ints) -> Components:
+    """Each group's normal in some of the columns, weighted by its size."""
+    covariances = own_covariances(groups).take(columns, axis=2)
+    if groups.scatters.ndim == 3:
+        covariances = covariances.take(columns, axis=1)
+    return Components(
+        groups.counts / groups.counts.sum(), groups.means.take(columns, axis=1), covariances
+    )
+
+
+def constrain(covariances: Floats, counts: Floats, covariance_type: CovarianceType) -> Floats:
+    """The likeliest covariances of that type, given each component's own and its rows."""
+    if covariance_type == "tied":
+        shared = counts @ covariances.reshape(len(counts), -1) / counts.sum()
+        return np.full(covariances.shape, shared.reshape(covariances.shape[1:]))
+    if covariance_type == "spherical":
+        total = covariances.sum(axis=2, keepdims=True)
+        return np.full(covariances.shape, total / covariances.shape[2])
+    return covariances
+
+
+def variances_of(covariances: Floats) -> Floats:
+    """The (..., d) diagonals of covariances in either layout."""
+    return covariances[..., 0, :] if covariances.shape[-2] == 1 else covariances.diagonal(0, -2, -1)
+
+
+def as_matrices(covariances: Floats) -> Floats:
+    """(k, d, d) matrices from covariances in either layout."""
+    k, height, d = covariances.shape
+    if height == d:
+        return covariances
+    matrices = np.zeros((k, d, d))
+    matrices[:, np.arange(d), np.arange(d)] = covariances[:, 0]
+    return matrices
+
+
+def factorize(components: Components, floor: Floats, tied: bool = False) -> tuple[Density, Bools]:
+    """The density of `components`, and which of them are singular.
+
+    A component is singular if some column's variance, given the columns before it, is under that
+    column's `floor` or negligible beside its whole variance. That variance is raised, in place.
+    """
+    k, height, d = components.covariances.shape
+    width = padded_width(d)
+    factors = np.zeros((1 if tied and height > 1 else k, width if height > 1 else 1, width))
+    density = Density(np.zeros((k, width)), factors, np.empty(k), np.zeros((k, width)))
+    singular = np.zeros(k, np.bool_)
+    parallel.map_blocks(
+        lambda start, stop: _factorize(*components, floor, start, stop, *density, singular),
+        k,
+        k if tied else max(1, _BLOCK_OPERATIONS // (1 + height * height * d)),
+    )
+    return density, singular
+
+
+@kernel
+def _factorize(
+    weights: Floats,
+    means: Floats,
+    covariances: Floats,
+    floor: Floats,
+    start: int,
+    stop: int,
+    padded_means: Floats,
+    factors: Floats,
+    offsets: Floats,
+    tied_means: Floats,
+    singular: Bools,
+) -> None:
+    """Fill the arrays of a `Density`, and `singular`, for the components from `start` to `stop`."""
+    height, d = covariances.shape[1:]
+    log_scale = 0.0
+    for j in range(start, stop):
+        if j >= len(factors):
+            singular[j] = singular[0]
+            for row in range(d):
+                covariances[j, row, row] = covariances[0, row, row]
+                for column in range(row + 1):
+                    gap = means[j, column] - means[0, column]
+                    tied_means[j, row] += factors[0, row, column] * gap
+        else:
+            if height > 1:
+                singular[j] = _invert_cholesky(covariances[j], floor, factors[j])
+            else:
+                singular[j] = _invert_deviations(covariances[j, 0], floor, factors[j, 0])
+            log_scale = 0.0
+            for column in range(d):
+                log_scale += math.log(factors[j, column if height > 1 else 0, column])
+        offsets[j] = math.log(max(weights[j], 1e-300)) + log_scale - d * LOG_TWO_PI / 2
+        for column in range(d):
+            padded_means[j, column] = means[j, column]
+
+
+@inline_kernel
+def _invert_deviations(variances: Floats, floor: Floats, scales: Floats) -> bool:
+    """Write one over each standard deviation; return whether a variance had to be raised."""
+    raised = False
+    for column in range(len(variances)):
+        if not variances[column] > floor[column]:
+            variances[column], raised = floor[column], True
+        scales[column] = 1 / math.sqrt(variances[column])
+    return raised
+
+
+@inline_kernel
+def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats) -> bool:
+    """Write L⁻¹, where L Lᵀ = `covariance`; return whether a variance had to be raised.
+
+    Row by row, so that the inner loops run along rows of Lᵀ and of L⁻¹.
+    """
+    d, raised = len(covariance), False
+    upper = np.empty((d, d))
+    for row in range(d):
+        rest = upper[row, row:]
+        for column in range(d - row):
+            rest[column] = covariance[row, row + column]
+        for above in range(row):
+            share, source = upper[above, row], upper[above, row:]
+            for column in range(d - row):
+                rest[column] -= share * source[column]
+            for column in range(above + 1):
+                factor[row, column] -= share * factor[above, column]
+        least = max(floor[row], RANK_TOLERANCE * covariance[row, row])
+        if not rest[0] > least:
+            covariance[row, row] += least - rest[0]
+            rest[0], raised = least, True
+        scale = 1 / math.sqrt(rest[0])
+        factor[row, row] = 1.0
+        for column in range(d - row):
+            rest[column] *= scale
+        for column in range(row + 1):
+            factor[row, column] *= scale
+    return raised

@@ -1,0 +1,49 @@
+"""The floor under variances, and when a component has collapsed onto it or onto a few rows."""
+
+import numpy as np
+
+from service.core.arrays import Bools, Floats, Ints
+from service.core.gaussian.components import CovarianceType, own_covariances, variances_of
+from service.core.gaussian.em import Likelihood, Step
+from service.core.gaussian.moments import Moments
+from service.core.gaussian.rank import RANK_TOLERANCE
+from service.core.gaussian.subspace import overall_mean
+
+_ENOUGH_FOR_VARIANCES = 10
+_TRUSTED_ROWS = 10  # a group of fewer rows may be narrow by chance
+_ROUNDING = 2e-15  # a deviation below this share of the values is no more than their last bits
+
+
+def variance_floor(groups: Moments, columns: Ints, covariance_type: CovarianceType) -> Floats:
+    """The least variance of a component in each column: negligible beside the narrowest group's.
+
+    A column that is constant inside every group is judged by its spread over all rows.
+    """
+    shares = groups.counts / groups.counts.sum()
+    variances = variances_of(own_covariances(groups))[:, columns]
+    between = shares @ overall_mean(groups)[1][:, columns] ** 2
+    noise = (_ROUNDING * np.abs(groups.means[:, columns]).max(axis=0)) ** 2
+    if covariance_type == "spherical" and len(columns):
+        variances, between, noise = variances.mean(axis=1)[:, None], between.mean(), noise.mean()
+    candidates = np.vstack([shares @ variances, variances[groups.counts >= _TRUSTED_ROWS]])
+    spread = np.where(candidates > noise, candidates, np.inf).min(axis=0)
+    spread = np.where(np.isinf(spread), between, spread)
+    return np.full(len(columns), np.maximum(RANK_TOLERANCE * spread, np.maximum(noise, 1e-300)))
+
+
+def too_few_rows(likelihood: Likelihood) -> int:
+    """A component with no more rows than this is degenerate.
+
+    That is d, which leaves a full covariance singular. The other types need no more rows as
+    columns are added, so for them it stops growing.
+    """
+    if likelihood.known_covariances is not None:
+        return 0
+    d = len(likelihood.columns)
+    return d if likelihood.covariance_type == "full" else min(d, _ENOUGH_FOR_VARIANCES)
+
+
+def degenerate_components(likelihood: Likelihood, step: Step) -> Bools:
+    """Which components are singular, or have too few effective rows."""
+    degenerate: Bools = step.state.singular | (step.counts < too_few_rows(likelihood) + 0.5)
+    return degenerate

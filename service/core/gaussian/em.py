@@ -1,0 +1,194 @@
+"""Expectation-maximisation (Dempster, Laird and Rubin, 1977), plain or accelerated.
+
+The accelerated form is SQUAREM (Varadhan and Roland, 2008): after two steps it leaps along the
+path that they trace, and keeps the leap only if the likelihood has not fallen.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Bools, Floats, Ints
+from service.core.gaussian.components import (
+    Components,
+    CovarianceType,
+    Density,
+    constrain,
+    factorize,
+    is_diagonal,
+    variances_of,
+)
+from service.core.gaussian.expectation import Sums, seconds_per_row, tally
+from service.core.runtime.compiler import kernel
+
+LEAST_ROWS = 1e-9
+"""A component whose memberships add up to less than this has died out, and no longer moves."""
+
+_STEP_OVERHEAD_SECONDS = 3e-5
+
+
+class State(NamedTuple):
+    """A point on the way up."""
+
+    components: Components
+    density: Density
+    singular: Bools  # (k,)
+
+
+class Step(NamedTuple):
+    """A state that a climb has reached."""
+
+    state: State
+    log_likelihood: float
+    counts: Floats  # (k,): each component's effective rows
+    gain: float  # what is still being gained, per step
+    passes: int  # over the rows, so far
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Likelihood:
+    """What is maximised: the rows, the family of mixtures, and what is held fixed."""
+
+    x: Floats
+    columns: Ints  # those of `x` that are modelled
+    covariance_type: CovarianceType
+    floor: Floats  # the least variance in each of those columns
+    known_weights: Floats | None = None
+    known_covariances: Floats | None = None
+
+    @property
+    def diagonal(self) -> bool:
+        return is_diagonal(self.covariance_type)
+
+    def step_seconds(self, k: int) -> float:
+        """Roughly what one step costs, on one core."""
+        d = len(self.columns)
+        factoring = 0 if self.diagonal else k * d * d * (d + 40) * 1e-10
+        return (
+            len(self.x) * seconds_per_row(k, d, self.diagonal) + factoring + _STEP_OVERHEAD_SECONDS
+        )
+
+    def default_tolerance(self, k: int) -> float:
+        """The gain per row at which to stop: the cheaper a step, the finer."""
+        return min(max(self.step_seconds(k) ** 2, 1e-9), 2e-4)
+
+    def state(self, components: Components) -> State:
+        """Factor `components`, whose variances are raised to the floor in place."""
+        return State(components, *factorize(components, self.floor, self.covariance_type == "tied"))
+
+    def tally(self, state: State) -> tuple[float, Sums]:
+        """The log-likelihood of `state`, and the sums that improve on it."""
+        diagonal = self.diagonal or self.known_covariances is not None
+        return tally(self.x, self.columns, state.density, diagonal)
+
+    def maximize(self, state: State, sums: Sums) -> State:
+        """The M step: the likeliest components, given the memberships behind `sums`."""
+        means, covariances = state.components.means.copy(), state.components.covariances.copy()
+        _move(*sums, means, covariances, self.known_covariances is None)
+        weights = sums.counts / len(self.x) if self.known_weights is None else self.known_weights
+        if self.known_covariances is None:
+            covariances = constrain(covariances, sums.counts, self.covariance_type)
+        return self.state(Components(weights, means, covariances))
+
+
+def plain_steps(likelihood: Likelihood, state: State) -> Iterator[Step]:
+    """Yield `state` and then the result of each EM step, without end."""
+    previous, passes = -math.inf, 0
+    while True:
+        log_likelihood, sums = likelihood.tally(state)
+        passes += 1
+        yield Step(state, log_likelihood, sums.counts, _gain(previous, log_likelihood), passes)
+        state, previous = likelihood.maximize(state, sums), log_likelihood
+
+
+def accelerated_steps(likelihood: Likelihood, state: State) -> Iterator[Step]:
+    """Like `plain_steps`, with a leap in place of every third step."""
+    previous, passes, longest, leap_gain = -math.inf, 0, 4.0, 0.0
+    trail: list[Components] = []
+    while True:
+        leap = None
+        if len(trail) == 2:
+            length = min(_leap_length(trail[0], trail[1], state.components), longest)
+            leap = _leap(likelihood, trail[0], trail[1], state, length)
+            trail.clear()
+            if leap is not None:
+                log_likelihood, sums = likelihood.tally(leap)
+                passes += 1
+                leap = leap if log_likelihood >= previous else None
+            longest = max(2.0, length / 2) if leap is None else max(longest, 4 * length)
+            leap_gain = 0.0 if leap is None else _gain(previous, log_likelihood)
+        if leap is None:
+            log_likelihood, sums = likelihood.tally(state)
+            passes += 1
+            trail.append(state.components)
+        else:
+            state = leap
+        # On a slow stretch single steps gain little while leaps still gain much.
+        gain = max(_gain(previous, log_likelihood), leap_gain / 3)
+        yield Step(state, log_likelihood, sums.counts, gain, passes)
+        state, previous = likelihood.maximize(state, sums), log_likelihood
+
+
+def _gain(before: float, after: float) -> float:
+    """The size of a change, less what rounding alone could explain."""
+    return max(abs(after - before) - 1e-14 * abs(after), 0.0)
+
+
+def _leap_length(first: Components, second: Components, third: Components) -> float:
+    """How many steps of the present size would reach the limit, were convergence geometric."""
+    stride = second.means - first.means
+    bend = third.means - second.means - stride
+    scales = 1 / variances_of(third.covariances)
+    weight_stride = second.weights - first.weights
+    weight_bend = third.weights - second.weights - weight_stride
+    bent = np.vdot(bend * scales, bend) + weight_bend @ weight_bend
+    moved = np.vdot(stride * scales, stride) + weight_stride @ weight_stride
+    return math.sqrt(moved / bent) if bent > 0 else 1.0
+
+
+def _leap(
+    likelihood: Likelihood, first: Components, second: Components, third: State, length: float
+) -> State | None:
+    """Extrapolate three successive states, unless that is pointless or leaves the model."""
+    if length < 1.2:
+        return None
+    near, far = length * (2 - length), length * length
+    leapt = Components(
+        *(
+            a + near * (b - a) + far * (c - b)
+            for a, b, c in zip(first, second, third.components, strict=True)
+        )
+    )
+    if leapt.weights.min() <= 0:
+        return None
+    state = likelihood.state(leapt)
+    return None if (state.singular > third.singular).any() else state
+
+
+@kernel
+def _move(
+    counts: Floats,
+    totals: Floats,
+    scatters: Floats,
+    means: Floats,
+    covariances: Floats,
+    with_covariances: bool,
+) -> None:
+    """Replace each living component's mean, and its covariance if asked, by those of its `Sums`."""
+    height, d = covariances.shape[1:]
+    for j in range(len(counts)):
+        if counts[j] < LEAST_ROWS:
+            continue
+        inverse = 1 / counts[j]
+        for column in range(d):
+            shift = totals[j, column] * inverse
+            means[j, column] += shift
+            if with_covariances and height == 1:
+                covariances[j, 0, column] = scatters[j, 0, column] * inverse - shift * shift
+            elif with_covariances:
+                for other in range(column + 1):
+                    entry = (scatters[j, column, other] - shift * totals[j, other]) * inverse
+                    covariances[j, column, other] = covariances[j, other, column] = entry

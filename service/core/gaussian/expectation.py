@@ -1,0 +1,258 @@
+"""One pass over the rows under a mixture: the likelihood, with the sums or the memberships.
+
+Each tile of rows is measured against every component, and its memberships are found in log
+space. A row then adds to the sums of only those components in which it has a share, so that
+well-separated clusters cost little more than one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.gaussian.components import FARTHEST, Density
+from service.core.gaussian.mahalanobis import (
+    STRIP,
+    scaled_distances,
+    whiten_strips,
+    whitened_distances,
+)
+from service.core.gaussian.moments import block_limit
+from service.core.gaussian.tiles import (
+    LANES,
+    PANEL,
+    add_products,
+    add_squares,
+    pack_deviations,
+    store_pair,
+)
+from service.core.runtime import parallel, simd
+from service.core.runtime.compiler import inline_kernel, kernel
+
+_TILE_ROWS = 128
+_BLOCK_SECONDS = 1.5e-4
+_NEGLIGIBLE = -32.0  # the log of a membership, beside the row's largest, that counts as zero
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
+
+
+class Sums(NamedTuple):
+    """Sums over the rows, weighted by membership r, about each component's mean m."""
+
+    counts: Floats  # (k,): Σ r
+    totals: Floats  # (k, width): Σ r (x − m)
+    scatters: Floats  # (k, width, width): the lower triangle of Σ r (x − m)(x − m)ᵀ; or (k, 1, ·)
+
+
+class Placement(NamedTuple):
+    """Where each row falls."""
+
+    labels: Ints  # (n,): the likeliest component; of equals, the first
+    distances: Floats  # (n,): the Mahalanobis distance from it
+    log_density: Floats  # (n,)
+    memberships: Floats  # (n, k)
+
+
+_NO_SUMS = Sums(np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0)))
+_NO_PLACEMENT = Placement(np.empty(0, np.int32), np.empty(0), np.empty(0), np.empty((0, 0)))
+
+
+def seconds_per_row(k: int, d: int, diagonal: bool) -> float:
+    """Roughly what a pass spends on each row, on one core. Budgets are counted in this."""
+    per_component = 7 + 0.6 * d if diagonal else 10 + 0.8 * d + d * d / 9
+    return (40 + 3 * d + k * per_component) / 3e9
+
+
+def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[float, Sums]:
+    """The log-likelihood of those columns of `x`, and the sums from which a step is made."""
+    k, width = density.means.shape
+    shape = (k, 1 if diagonal else width, width)
+
+    def tally_block(start: int, stop: int) -> tuple[float, Sums]:
+        sums = Sums(np.zeros(k), np.zeros((k, width)), np.zeros(shape))
+        return _sweep(x, columns, start, stop, *density, *sums, *_NO_PLACEMENT), sums
+
+    limit = block_limit(8 * math.prod(shape))
+    (total, sums), *others = parallel.map_blocks(
+        tally_block, len(x), _block_rows(columns, density), limit
+    )
+    for log_likelihood, more in others:
+        total += log_likelihood
+        for array, addition in zip(sums, more, strict=True):
+            array += addition
+    return total, sums
+
+
+def place(x: Floats, columns: Ints, density: Density) -> Placement:
+    """Place each row by those of its columns, to the same bits whatever rows come with it."""
+    n, k = len(x), len(density.means)
+    placement = Placement(np.empty(n, np.int32), np.empty(n), np.empty(n), np.empty((n, k)))
+    parallel.map_blocks(
+        lambda start, stop: _sweep(x, columns, start, stop, *density, *_NO_SUMS, *placement),
+        n,
+        _block_rows(columns, density),
+    )
+    return placement
+
+
+def _block_rows(columns: Ints, density: Density) -> int:
+    seconds = seconds_per_row(len(density.means), len(columns), density.factors.shape[1] == 1)
+    return _TILE_ROWS * max(4, int(_BLOCK_SECONDS / seconds / _TILE_ROWS))
+
+
+@kernel
+def _sweep(
+    x: Floats,
+    columns: Ints,
+    start: int,
+    stop: int,
+    means: Floats,
+    factors: Floats,
+    offsets: Floats,
+    tied_means: Floats,
+    counts: Floats,
+    totals: Floats,
+    scatters: Floats,
+    labels: Ints,
+    distances: Floats,
+    log_density: Floats,
+    memberships: Floats,
+) -> float:
+    """Return the log-likelihood of some rows; add to `Sums` or, if it is empty, fill `Placement`.
+
+    The arguments are the arrays of a `Density` and of those two.
+    """
+    (k, width), d = means.shape, len(columns)
+    tile, strips = np.zeros((_TILE_ROWS, width)), np.zeros((_TILE_ROWS // STRIP, width, STRIP))
+    # The extra panel keeps the components' rows out of each other's cache sets.
+    squares, shares = np.zeros((k, _TILE_ROWS + PANEL)), np.zeros((k, _TILE_ROWS + PANEL))
+    peaks, masses, unit = np.zeros(_TILE_ROWS), np.zeros(_TILE_ROWS), np.zeros((1, 1, width))
+    for column in range(d):
+        unit[0, 0, column] = 1.0
+    log_likelihood = 0.0
+    for first in range(start, stop, _TILE_ROWS):
+        count = min(_TILE_ROWS, stop - first)
+        for row in range(count):
+            for column in range(d):
+                value = x[first + row, np.uintp(columns[column])]
+                tile[row, column] = strips[row // STRIP, column, row % STRIP] = value
+
+        if factors.shape[1] == 1:
+            scaled_distances(strips, count, d, means, factors, squares)
+        elif len(factors) == k:
+            whitened_distances(strips, count, d, means, factors, squares)
+        else:
+            whiten_strips(strips, count, d, means, factors)
+            scaled_distances(strips, count, d, tied_means, unit, squares)
+        _share_out(squares, count, offsets, shares, peaks, masses)
+        for row in range(count):
+            peaks[row] += math.log(masses[row])
+            log_likelihood += peaks[row]
+
+        if len(counts):
+            _add_shares(tile, count, d, shares, masses, means, counts, totals, scatters)
+            continue
+        for row in range(count):
+            label, inverse = 0, 1 / masses[row]
+            for j in range(k - 1, -1, -1):
+                memberships[first + row, j] = shares[j, row] * inverse
+                label = j if shares[j, row] == 1 else label
+            labels[first + row], log_density[first + row] = label, peaks[row]
+            distances[first + row] = math.sqrt(min(squares[label, row], FARTHEST))
+    return log_likelihood
+
+
+@kernel
+def _share_out(
+    squares: Floats, count: int, offsets: Floats, shares: Floats, peaks: Floats, masses: Floats
+) -> None:
+    """Turn squared distances into weighted densities, relative to each row's largest.
+
+    Writes those to `shares`, the log of the largest to `peaks`, and their sum to `masses`.
+    """
+    stride, zero, negligible = squares.shape[1], simd.splat(0.0), simd.splat(_NEGLIGIBLE)
+    for row in range(0, count, PANEL):
+        peak0 = peak1 = simd.splat(-np.inf)
+        for j in range(len(offsets)):
+            peak0 = simd.maximum(peak0, _log_share(squares, j * stride + row, offsets[j]))
+            peak1 = simd.maximum(peak1, _log_share(squares, j * stride + row + LANES, offsets[j]))
+        mass0 = mass1 = zero
+        for j in range(len(offsets)):
+            log0 = _log_share(squares, j * stride + row, offsets[j]) - peak0
+            log1 = _log_share(squares, j * stride + row + LANES, offsets[j]) - peak1
+            share0 = share1 = zero
+            if simd.mask_bits(simd.maximum(log0, log1) > negligible):
+                share0 = simd.select(log0 > negligible, _exp(log0), zero)
+                share1 = simd.select(log1 > negligible, _exp(log1), zero)
+                mass0, mass1 = mass0 + share0, mass1 + share1
+            store_pair(shares, j * stride + row, share0, share1)
+        store_pair(peaks, row, peak0, peak1)
+        store_pair(masses, row, mass0, mass1)
+
+
+@inline_kernel
+def _log_share(squares: Floats, index: int, offset: float) -> Floats:
+    square = simd.minimum(simd.load(squares, index), simd.splat(FARTHEST))
+    log_share: Floats = simd.multiply_add(square, simd.splat(-0.5), simd.splat(offset))
+    return log_share
+
+
+@inline_kernel
+def _exp(power: Floats) -> Floats:
+    """exp, to 13 digits from −32 to 0: a Taylor series at a 128th of that, squared seven times."""
+    small, value = power * simd.splat(1 / 128), simd.splat(_TAYLOR[0])
+    for term in range(1, len(_TAYLOR)):
+        value = simd.multiply_add(value, small, simd.splat(_TAYLOR[term]))
+    for _ in range(7):
+        value = value * value
+    exponential: Floats = value
+    return exponential
+
+
+@kernel
+def _add_shares(
+    tile: Floats,
+    count: int,
+    d: int,
+    shares: Floats,
+    masses: Floats,
+    means: Floats,
+    counts: Floats,
+    totals: Floats,
+    scatters: Floats,
+) -> None:
+    """Add the tile's rows to the sums of the components in which they have a share."""
+    members, weights = np.empty(_TILE_ROWS, np.intp), np.empty(_TILE_ROWS)
+    panels = np.empty((tile.shape[1] // PANEL, _TILE_ROWS, PANEL))
+    inverses = np.empty(_TILE_ROWS)
+    for row in range(count):
+        inverses[row] = 1 / masses[row]
+    for j in range(len(means)):
+        found, mass = 0, 0.0
+        for first in range(0, count, 64):
+            sharing = _positive_bits(shares, j * shares.shape[1] + first, min(64, count - first))
+            while sharing:
+                row = first + simd.lowest_bit(sharing)
+                sharing &= sharing - 1
+                weight = shares[j, np.uintp(row)] * inverses[np.uintp(row)]
+                members[np.uintp(found)], weights[np.uintp(found)] = row, weight
+                found, mass = found + 1, mass + weight
+        if not found:
+            continue
+        counts[j] += mass
+        if scatters.shape[1] == 1:
+            add_squares(tile, members, weights, found, means, j, totals, scatters)
+        else:
+            for member in range(found):
+                weights[member] = math.sqrt(weights[member])
+            pack_deviations(tile, members, weights, found, means, j, totals, panels)
+            add_products(panels, found, d, scatters, j)
+
+
+@inline_kernel
+def _positive_bits(values: Floats, start: int, count: int) -> int:
+    """One bit for each of up to 64 values from a flat index on, set where it is positive."""
+    bits = 0
+    for lane in range(0, 64, LANES):
+        bits |= simd.mask_bits(simd.load(values, start + lane) > simd.splat(0.0)) << lane
+    return bits if count == 64 else bits & ((1 << count) - 1)

@@ -1,0 +1,95 @@
+"""Squared Mahalanobis distances from a tile of rows to every component, with rows in the lanes.
+
+The tile is held transposed, in strips of two panels: `strips[s, column, lane]` is row
+`s * STRIP + lane`. Each kernel subtracts the mean first, so narrow components that lie far apart
+lose no accuracy. Lanes past the last row hold stale values, and their results are never read.
+"""
+
+from service.core.arrays import Floats
+from service.core.gaussian.tiles import LANES, PANEL, add_pair, add_scaled, store_pair
+from service.core.runtime import simd
+from service.core.runtime.compiler import inline_kernel, kernel
+
+STRIP = 2 * PANEL
+
+
+@kernel
+def scaled_distances(
+    strips: Floats, count: int, d: int, means: Floats, scales: Floats, distances: Floats
+) -> None:
+    """Write Σ ((x − means[j]) scales[j])² to `distances[j]`. All may share one row of scales."""
+    for j in range(len(means)):
+        slot = min(j, len(scales) - 1)
+        for first in range(0, count, STRIP):
+            a = b = c = e = simd.splat(0.0)
+            for column in range(d):
+                source = first * strips.shape[1] + column * STRIP
+                mean, scale = simd.splat(means[j, column]), simd.splat(scales[slot, 0, column])
+                a = _add_square((simd.load(strips, source) - mean) * scale, a)
+                b = _add_square((simd.load(strips, source + LANES) - mean) * scale, b)
+                c = _add_square((simd.load(strips, source + 2 * LANES) - mean) * scale, c)
+                e = _add_square((simd.load(strips, source + 3 * LANES) - mean) * scale, e)
+            target = j * distances.shape[1] + first
+            store_pair(distances, target, a, b)
+            store_pair(distances, target + PANEL, c, e)
+
+
+@kernel
+def whitened_distances(
+    strips: Floats, count: int, d: int, means: Floats, factors: Floats, distances: Floats
+) -> None:
+    """Write |factors[j] (x − means[j])|² to `distances[j]`, for lower triangular factors."""
+    zero = simd.splat(0.0)
+    for j in range(len(means)):
+        for first in range(0, count, PANEL):
+            store_pair(distances, j * distances.shape[1] + first, zero, zero)
+        for row in range(0, d, 4):
+            for first in range(0, count, PANEL):
+                a0, a1, b0, b1, c0, c1, d0, d1 = _project(strips, first, d, means, factors, j, row)
+                low = _add_square(a0, b0 * b0) + _add_square(c0, d0 * d0)
+                high = _add_square(a1, b1 * b1) + _add_square(c1, d1 * d1)
+                add_pair(distances, j * distances.shape[1] + first, low, high)
+
+
+@kernel
+def whiten_strips(strips: Floats, count: int, d: int, means: Floats, factors: Floats) -> None:
+    """Replace each row x by factors[0] (x − means[0]), from the last column to the first."""
+    for row in range((d - 1) // 4 * 4, -1, -4):
+        for first in range(0, count, PANEL):
+            a0, a1, b0, b1, c0, c1, d0, d1 = _project(strips, first, d, means, factors, 0, row)
+            target = _place(strips, first) + row * STRIP
+            store_pair(strips, target, a0, a1)
+            store_pair(strips, target + STRIP, b0, b1)
+            store_pair(strips, target + 2 * STRIP, c0, c1)
+            store_pair(strips, target + 3 * STRIP, d0, d1)
+
+
+@inline_kernel
+def _project(
+    strips: Floats, first: int, d: int, means: Floats, factors: Floats, j: int, row: int
+) -> tuple[Floats, ...]:
+    """Four entries of factors[j] (x − means[j]), from `row` on, for one panel of rows x."""
+    start = _place(strips, first)
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
+    for column in range(min(row + 4, d)):
+        mean = simd.splat(means[j, column])
+        low = simd.load(strips, start + column * STRIP) - mean
+        high = simd.load(strips, start + column * STRIP + LANES) - mean
+        a0, a1 = add_scaled(factors[j, row, column], low, high, a0, a1)
+        b0, b1 = add_scaled(factors[j, row + 1, column], low, high, b0, b1)
+        c0, c1 = add_scaled(factors[j, row + 2, column], low, high, c0, c1)
+        d0, d1 = add_scaled(factors[j, row + 3, column], low, high, d0, d1)
+    return a0, a1, b0, b1, c0, c1, d0, d1
+
+
+@inline_kernel
+def _place(strips: Floats, row: int) -> int:
+    """The flat index of a row's first column."""
+    place: int = (row - row % STRIP) * strips.shape[1] + row % STRIP
+    return place
+
+
+@inline_kernel
+def _add_square(value: Floats, total: Floats) -> Floats:
+    added: Floats = simd.multiply_add(value, value, total)
+    return added

@@ -1,0 +1,159 @@
+"""The maximum-likelihood mixture of normals (McLachlan and Peel, 2000)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from service.core.arrays import Bools, Floats, Ints
+from service.core.errors import UnusableDataError
+from service.core.gaussian.climbing import Climb, Optimizer
+from service.core.gaussian.components import (
+    Components,
+    CovarianceType,
+    Density,
+    covariance_parameters,
+    is_diagonal,
+)
+from service.core.gaussian.degeneracy import degenerate_components, variance_floor
+from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
+from service.core.gaussian.expectation import place
+from service.core.gaussian.moments import moments
+from service.core.gaussian.search import search
+from service.core.gaussian.starts import Seeding, separate_centers, start_from, without_empty
+from service.core.gaussian.subspace import Subspace, find_subspace, whole_space
+from service.core.kmeans.budgets import Effort
+from service.core.kmeans.fit import kmeans
+from service.core.progress import Progress, stage, unwatched
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mixture:
+    """A fitted mixture. Its log-likelihoods are those of the subspace's columns."""
+
+    components: Components  # over all columns; fewer than asked if rows are too few
+    subspace: Subspace
+    density: Density  # for `expectation.place`, with `subspace.columns`
+    log_likelihood: float
+    free_parameters: int
+    degenerate: Bools  # (k,): singular, or with too few effective rows
+    iterations: int
+    converged: bool
+    origins: Ints  # (k,): without a search, the given centre that each component started from
+    moved_start: bool  # some given centre had no rows of its own
+    history_means: Floats  # (steps, k, d), if asked for
+    history_log_likelihood: Floats  # (steps,)
+
+
+def fit_mixture(
+    x: Floats,
+    k: int,
+    covariance_type: CovarianceType = "full",
+    *,
+    effort: Effort = "balanced",
+    gradient: bool = False,
+    centers: Floats | None = None,
+    known_weights: Floats | None = None,
+    known_covariances: Floats | None = None,
+    max_iter: int = 1000,
+    tol: float | None = None,
+    history: bool = False,
+    seed: int = 0,
+    progress: Progress = unwatched,
+) -> Mixture:
+    """Fit k components, starting from `centers` or else from k-means.
+
+    `plain` effort is textbook EM from that start and `fast` is accelerated EM; the others also
+    search for a better maximum. `gradient` makes the last climb by L-BFGS. `tol` is the gain in
+    log-likelihood per row at which to stop. Known covariances are (k, d, d) and of full rank.
+    """
+    if centers is None:
+        seeding = _seeding(x, k, effort, seed, stage(progress, 0, 0.15))
+    else:
+        seeding = separate_centers(x, centers)
+    if known_covariances is not None:
+        covariance_type = "full"
+    found = len(seeding.origins)
+    if found < k and not (known_weights is None and known_covariances is None):
+        raise UnusableDataError(
+            "too_few_distinct_rows",
+            f"The known weights or covariances are for {k} components, but the data has only "
+            f"{found} distinct rows. Give fewer.",
+        )
+    groups = moments(x, seeding.labels, found, diagonal=is_diagonal(covariance_type))
+    if known_covariances is None:
+        subspace = find_subspace(groups, covariance_type)
+        floor = variance_floor(groups, subspace.columns, covariance_type)
+    else:
+        subspace, floor = whole_space(x.shape[1]), np.full(x.shape[1], 1e-300)
+    likelihood = Likelihood(
+        x, subspace.columns, covariance_type, floor, known_weights, known_covariances
+    )
+    state = start_from(likelihood, groups, seeding.centers)
+    climb = Climb(max_iter, likelihood.default_tolerance(found) if tol is None else tol, history)
+
+    searched = 0.15
+    if effort in ("balanced", "thorough") and found > 1 and groups.scatters.any():
+        seconds, searched = search_seconds(effort, likelihood.step_seconds(found)), 0.6
+        random, watch = np.random.default_rng(seed), stage(progress, 0.15, searched)
+        state, continued = search(likelihood, state, climb, seconds, random, watch)
+        climb = climb if gradient else continued
+    climb.progress = stage(progress, searched, 1)
+    optimizer: Optimizer = "gradient" if gradient else "em" if effort == "plain" else "accelerated"
+    step = climb.run(likelihood, state, optimizer)
+    if step.state.singular.any() and (lowered := _with_lower_floor(likelihood, step)):
+        likelihood = lowered
+        step = climb.run(likelihood, likelihood.state(step.state.components), optimizer)
+    return _finish(likelihood, subspace, step, climb, seeding)
+
+
+def search_seconds(effort: Effort, step_seconds: float) -> float:
+    """The work that a search may count, given what one step on all rows costs."""
+    if effort == "thorough":
+        return 0.3 + min(600 * step_seconds, 2 + 60 * step_seconds)
+    return 0.008 + min(40 * step_seconds, 0.04 + 3 * step_seconds)
+
+
+def _seeding(x: Floats, k: int, effort: Effort, seed: int, progress: Progress) -> Seeding:
+    easier: Effort = "balanced" if effort == "thorough" else effort
+    return Seeding(*without_empty(kmeans(x, k, effort=easier, seed=seed, progress=progress).labels))
+
+
+def _with_lower_floor(likelihood: Likelihood, step: Step) -> Likelihood | None:
+    """The same with a new floor, if the clusters have turned out far narrower than they began."""
+    labels = place(likelihood.x, likelihood.columns, step.state.density).labels
+    labels, held = without_empty(labels)
+    groups = moments(likelihood.x, labels, len(held), diagonal=True)
+    floor = variance_floor(groups, likelihood.columns, likelihood.covariance_type)
+    if likelihood.known_covariances is not None or not (floor < likelihood.floor / 100).any():
+        return None
+    return replace(likelihood, floor=np.minimum(floor, likelihood.floor))
+
+
+def _finish(
+    likelihood: Likelihood, subspace: Subspace, step: Step, climb: Climb, seeding: Seeding
+) -> Mixture:
+    """Drop the components that died out, and restore the columns that were set aside."""
+    components, density, _ = step.state
+    free_weights = likelihood.known_weights is None
+    free_covariances = likelihood.known_covariances is None
+    living = (step.counts >= LEAST_ROWS) | (not (free_weights and free_covariances))
+    if not living.all():
+        components, density, _ = likelihood.state(components.take(living))
+    k, d = components.means.shape
+    parameters = k * d + free_weights * (k - 1)
+    parameters += free_covariances * covariance_parameters(likelihood.covariance_type, k, d)
+    means = np.array(climb.means).reshape(len(climb.means), len(living), d)[:, living]
+    return Mixture(
+        components=subspace.lift(components),
+        subspace=subspace,
+        density=density,
+        log_likelihood=step.log_likelihood,
+        free_parameters=parameters,
+        degenerate=degenerate_components(likelihood, step)[living],
+        iterations=climb.iterations,
+        converged=climb.converged,
+        origins=seeding.origins[living],
+        moved_start=seeding.moved,
+        history_means=subspace.lift_points(means),
+        history_log_likelihood=np.array(climb.log_likelihoods),
+    )

@@ -1,0 +1,1 @@
+"""Mean shift: clusters as the peaks of the density."""

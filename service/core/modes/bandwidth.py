@@ -1,0 +1,126 @@
+"""The default bandwidth: the one that shows the most peaks with real valleys between them.
+
+On a sample, the bandwidth climbs a ladder from the spacing of neighbouring rows until one peak is
+left, the peaks of each rung starting the climbs of the next (scale-space clustering: Leung, Zhang
+and Xu, 2000). A peak counts for its rung if rows are clearly scarcer on the way to the nearest
+other peak, and against it if they are not.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.modes.peaks import distinct_rows, find_peaks
+from service.core.modes.windows import index, index_windows, nearest_rows
+from service.core.progress import Progress, unwatched
+
+_SAMPLE_ROWS = (1000, 10_000)  # the fewest and the most; wide rows get fewer
+_SAMPLE_VALUES = 2**15
+_MAJOR_SHARE = 0.002  # of the rows; a peak with fewer is a straggler
+_COVERED_SHARE = 0.85  # a rung is judged only if its major peaks hold this share of the rows
+_STRAGGLER_COST = 0.05
+_LASTING = 2.0  # with too few rows to show valleys, peaks must last while the bandwidth grows so
+_ROUNDED_LEVELS = 10  # a column with more values than this is a measurement, not a code
+
+
+class _Rung(NamedTuple):
+    bandwidth: float
+    majors: int  # 0 if they hold too few of the rows
+    merit: float  # about one for each peak with a valley, less one for each without
+    convincing: bool  # whether its valleys are too deep to be chance
+
+
+def estimate_bandwidth(
+    x: Floats, random: np.random.Generator, progress: Progress = unwatched
+) -> float:
+    """A bandwidth for `x`. Where no valley shows, it is one that gives a single major peak."""
+    size = min(len(x), int(np.clip(_SAMPLE_VALUES // x.shape[1], *_SAMPLE_ROWS)))
+    sample = np.asarray(x[np.sort(random.choice(len(x), size, replace=False))], np.float64)
+    rungs = list(_climb_ladder(sample, progress))
+    if not rungs:
+        return 1.0
+    if any(rung.convincing for rung in rungs):
+        best = max(rungs, key=lambda rung: rung.merit)
+        peers = [
+            rung for rung in rungs if rung.majors == best.majors and rung.merit > best.merit - 1
+        ]
+        fewest_stragglers = [
+            rung for rung in peers if rung.merit > best.merit - _STRAGGLER_COST / 2
+        ]
+        return max(peers[len(peers) // 2].bandwidth, fewest_stragglers[0].bandwidth)
+
+    runs = (list(run) for majors, run in itertools.groupby(rungs, lambda r: r.majors) if majors > 1)
+    longest = max(runs, key=len, default=rungs[-1:])
+    if longest[-1].bandwidth >= _LASTING * longest[0].bandwidth:
+        return longest[len(longest) // 2].bandwidth
+    # All rows reach further into the tails than the sample does, and climb from more places.
+    return 1.25 * rungs[-1].bandwidth
+
+
+def _climb_ladder(sample: Floats, progress: Progress) -> Iterator[_Rung]:
+    firsts, labels = distinct_rows(sample)
+    if len(firsts) == 1:
+        return
+    centers, windows = sample[firsts], index_windows(sample)
+    bandwidth = _lowest_rung(centers)
+    # The more columns, the more alike all distances are, and the finer the ladder must be.
+    growth = math.exp(min(0.1, 0.5 / math.sqrt(sample.shape[1])))
+    rung = None
+    while len(centers) > 1:
+        peaks = find_peaks(windows, centers, bandwidth)
+        if rung is not None and np.array_equal(peaks.centers, centers):
+            rung = rung._replace(bandwidth=bandwidth)
+        else:
+            centers, labels = peaks.centers, peaks.labels[labels]
+            rung = _judge(sample, centers, labels, bandwidth)
+        yield rung
+        bandwidth *= growth
+        progress(1 - math.log(len(centers)) / math.log(len(firsts)))
+
+
+def _lowest_rung(points: Floats) -> float:
+    """Just under the spacing of neighbours, but over the step to which a column was rounded."""
+    few = points[:: -(-len(points) // _SAMPLE_ROWS[0])]
+    spacing = 0.95 * math.sqrt(np.quantile(nearest_rows(index(few), few, apart=True)[1], 0.25))
+    gaps = np.diff(np.sort(points, axis=0), axis=0)
+    measured = gaps[:, np.count_nonzero(gaps, axis=0) >= _ROUNDED_LEVELS]
+    steps = np.where(measured > 0, measured, np.inf).min(axis=0)
+    return max(spacing, 1.5 * float(steps.max(initial=0.0)), 1e-150)
+
+
+def _judge(sample: Floats, centers: Floats, labels: Ints, bandwidth: float) -> _Rung:
+    sizes = np.bincount(labels)
+    majors = np.flatnonzero(sizes >= max(2, _MAJOR_SHARE * len(sample)))
+    if sizes[majors].sum() < _COVERED_SHARE * len(sample):
+        return _Rung(bandwidth, 0, -math.inf, False)
+    if len(majors) == 1:
+        return _Rung(bandwidth, 1, -math.inf, False)
+    depths = _valley_depths(sample, centers, labels, majors)
+    merit = np.clip(depths - 1.25, -1, 1).sum() - _STRAGGLER_COST * (len(sizes) - len(majors))
+    return _Rung(bandwidth, len(majors), float(merit), np.clip(depths - 2, -1, 1).sum() >= 1.5)
+
+
+def _valley_depths(sample: Floats, centers: Floats, labels: Ints, majors: Ints) -> Floats:
+    """For each major peak, how far the count of rows falls on the way to the nearest other.
+
+    The rows of the two are projected on the line between them and counted at each peak and half
+    way. The fall from the lower peak is given in standard errors.
+    """
+    peaks = centers[majors]
+    partners, squares = nearest_rows(index(peaks), peaks, apart=True)
+    directions = (peaks[partners] - peaks) / squares[:, None]
+    # Pair each row with its own peak's line, and with the lines that end at its peak.
+    on_line = np.zeros((len(centers), len(majors)), np.bool_)
+    on_line[majors, np.arange(len(majors))] = on_line[majors[partners], np.arange(len(majors))] = 1
+    rows, lines = np.divmod(np.flatnonzero(on_line[labels]), len(majors))
+    along = np.einsum("ij,ij->i", sample[rows] - peaks[lines], directions[lines])
+    bins = np.clip(np.rint(2 * along), -1, 3).astype(np.intp)
+    counted = np.abs(along - bins / 2) <= 1 / 5
+    counts = np.bincount((5 * lines + bins + 1)[counted], minlength=5 * len(majors)).reshape(-1, 5)
+    lower, valley = np.minimum(counts[:, 1], counts[:, 3]), counts[:, 2]
+    depths: Floats = (lower - valley) / np.sqrt(np.maximum(lower + valley, 1))
+    return depths
