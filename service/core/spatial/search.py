@@ -27,7 +27,8 @@ _ABSOLUTE_SLACK = 600.0
 # slope × its weight + base, and its tag lies outside the range that is hidden from the query.
 _SLOPE, _BASE, _SLACK, _FIRST_HIDDEN, _LAST_HIDDEN, _HOME = range(6)
 
-_MOST_BLOCKS = 16  # Each block of queries may have its own copy of the tags' limits.
+_STRETCH = 64  # axes
+_VALUES_PER_BLOCK = 2**22  # What a block of queries should read to be worth a thread's while.
 
 
 class Neighbors(NamedTuple):
@@ -48,21 +49,21 @@ class Packet(NamedTuple):
     rows: Floats  # (PANEL, padded d) each query's rounded coordinates, then NaN
     columns: Floats  # (d, PANEL) the same, transposed
     lanes: Floats  # (6, PANEL)
-    squares: Floats  # (2, PANEL) two queries' squared distances to one panel
+    squares: Floats  # (PANEL, PANEL) each query's squared distances to one panel
     stack: Ints
 
 
 def new_packet(screen: Screen, lower_tags_only: bool = False) -> Packet:
     """Working space for `search` on this screen."""
     dtype, width = screen.panels.dtype, len(screen.origin)
-    vectors = aligned_nans((width + _HOME + 3, PANEL), dtype)
+    vectors = aligned_nans((width + _HOME + 1 + PANEL, PANEL), dtype)
     return Packet(
         lower_tags_only=lower_tags_only,
         margin=1 + _RELATIVE_SLACK + width * float(np.finfo(dtype).eps),
         rows=np.full((PANEL, screen.boxes.shape[2]), np.nan, dtype),
         columns=vectors[:width],
-        lanes=vectors[width:-2],
-        squares=vectors[-2:],
+        lanes=vectors[width:-PANEL],
+        squares=vectors[-PANEL:],
         stack=np.empty(STACK_SIZE + PANEL, np.int64),
     )
 
@@ -83,9 +84,11 @@ def nearest(
     """
     costs, points = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.int32)
     searched = itertools.count(1)
-    # Enough for a hand-off even where the boxes prune well.
-    block = PANEL * max(1, min(8, 2**22 // screen.panels.size, 64 // len(screen.origin)))
-    most_blocks = 4 * _MOST_BLOCKS if tag_limits is None else _MOST_BLOCKS
+    width = len(screen.origin)
+    values_per_query = min(screen.panels.size, 300 * width << min(width, 30))
+    block = PANEL * max(1, _VALUES_PER_BLOCK // (PANEL * values_per_query))
+    # Each block has its own copy of the limits, so that no answer depends on the threads' timing.
+    most_blocks = 64 if tag_limits is None and len(queries) > 2**14 else 8
 
     def search_block(start: int, stop: int) -> None:
         limits = np.empty(0) if tag_limits is None else tag_limits.copy()
@@ -259,31 +262,54 @@ def _reached_by_one(screen: Screen, packet: Packet, node: int) -> Any:
 def _scan_leaf(
     screen: Screen, packet: Packet, leaf: int, lanes: int, queries: Ints, found: Neighbors
 ) -> None:
-    """Screen a leaf's panels for the given lanes, two at a time to hide the latency of a sum."""
+    """Screen each panel of a leaf for the given lanes, and examine what passes.
+
+    A panel is read a stretch of axes at a time. The stretch stays in the cache for all lanes, and
+    a lane drops out as soon as its sums so far rule out the whole panel.
+    """
     panels, width = screen.panels, len(screen.origin)
     first_slot = leaf * screen.members.shape[1]
     for slot in range(first_slot, first_slot + screen.counts[leaf], PANEL):
-        source = slot * (width + 2)
-        waiting = lanes
-        while waiting:
-            one = simd.lowest_bit(waiting)
-            waiting &= waiting - 1
-            other = simd.lowest_bit(waiting) if waiting else one
-            waiting &= waiting - 1
-            ones = others = splat_wide(panels.dtype.type(0))
-            for axis in range(width):
-                values = load_wide(panels, source + axis * PANEL)
-                gaps = values - splat_wide(packet.rows[one, axis])
-                ones = simd.multiply_add(gaps, gaps, ones)
-                gaps = values - splat_wide(packet.rows[other, axis])
-                others = simd.multiply_add(gaps, gaps, others)
-            weights = load_wide(panels, source + width * PANEL)
-            if _passing(packet, one, ones, weights) | _passing(packet, other, others, weights):
-                simd.store(packet.squares, 0, ones)
-                simd.store(packet.squares, PANEL, others)
-                for side in range(1 + (other != one)):
-                    lane = other if side else one
-                    _examine(screen, packet, slot, side, lane, queries[lane], found)
+        source, hopeful = slot * (width + 2), lanes
+        for start in range(0, width, _STRETCH):
+            waiting = hopeful
+            while waiting:
+                lane = simd.lowest_bit(waiting)
+                waiting &= waiting - 1
+                squares = _squares(screen, packet, source, lane, start)
+                if start:
+                    squares = squares + load_wide(packet.squares, lane * PANEL)
+                if _passing(packet, lane, squares, load_wide(panels, source + width * PANEL)):
+                    simd.store(packet.squares, lane * PANEL, squares)
+                else:
+                    hopeful ^= 1 << lane
+        while hopeful:
+            lane = simd.lowest_bit(hopeful)
+            hopeful &= hopeful - 1
+            _examine(screen, packet, slot, lane, queries[lane], found)
+
+
+@inline_kernel
+def _squares(screen: Screen, packet: Packet, source: int, lane: int, start: int) -> Any:
+    """Squared distances from a lane to the panel at flat index `source`, over one stretch."""
+    panels, stop = screen.panels, min(start + _STRETCH, len(screen.origin))
+    even = odd = splat_wide(panels.dtype.type(0))  # Two sums hide each other's latency.
+    for axis in range(start, stop - 1, 2):
+        gaps = _gaps(panels, packet, source, lane, axis)
+        even = simd.multiply_add(gaps, gaps, even)
+        gaps = _gaps(panels, packet, source, lane, axis + 1)
+        odd = simd.multiply_add(gaps, gaps, odd)
+    if stop % 2:
+        gaps = _gaps(panels, packet, source, lane, stop - 1)
+        even = simd.multiply_add(gaps, gaps, even)
+    return even + odd
+
+
+@inline_kernel
+def _gaps(panels: Floats, packet: Packet, source: int, lane: int, axis: int) -> Any:
+    """A lane's differences from a panel along one axis."""
+    value = splat_wide(packet.rows[lane, np.uint64(axis)])
+    return value - load_wide(panels, source + axis * PANEL)
 
 
 @inline_kernel
@@ -295,14 +321,14 @@ def _passing(packet: Packet, lane: int, squares: Any, weights: Any) -> Any:
 
 @inline_kernel
 def _examine(
-    screen: Screen, packet: Packet, slot: int, side: int, lane: int, query: int, found: Neighbors
+    screen: Screen, packet: Packet, slot: int, lane: int, query: int, found: Neighbors
 ) -> None:
     """Measure a panel's passing candidates exactly, nearest first, as each narrows the screen."""
     points, panels, width = screen.points, screen.panels, len(screen.origin)
     weights = load_wide(panels, slot * (width + 2) + width * PANEL)
     tags = load_wide(panels, slot * (width + 2) + (width + 1) * PANEL)
     far = splat_wide(panels.dtype.type(np.inf))
-    squares = load_wide(packet.squares, side * PANEL)
+    squares = load_wide(packet.squares, lane * PANEL)
     higher = simd.select(tags > splat_wide(packet.lanes[_LAST_HIDDEN, lane]), squares, far)
     squares = simd.select(tags < splat_wide(packet.lanes[_FIRST_HIDDEN, lane]), squares, higher)
     while True:
