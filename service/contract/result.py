@@ -75,6 +75,30 @@ class Step(Answer):
     """The objective of a mixture."""
 
 
+class CurvePoint(Answer):
+    """One k that `choose-k` tried. A criterion is `null` where undefined or not computed."""
+
+    k: int
+    """The number of clusters."""
+    cost: float | None = None
+    """The model's objective, which never rises with k: the sum of squared distances for k-means,
+    of distances for k-medoids, and the negative log-likelihood for a mixture."""
+    knee: float | None = None
+    """How sharply the cost curve bends here. Higher is better."""
+    silhouette: float | None = None
+    """The mean silhouette, from -1 to 1. Higher is better."""
+    calinski_harabasz: float | None = None
+    """The variance between clusters over that within them. Higher is better."""
+    gap: float | None = None
+    """How far the log cost lies below that of data without clusters. Higher is better."""
+    gap_error: float | None = None
+    """The standard error of `gap`."""
+    bic: float | None = None
+    """The Bayesian information criterion. Lower is better."""
+    degenerate: bool = False
+    """Whether a component collapsed onto too few rows. Such a fit is never chosen."""
+
+
 class Result(Answer):
     """What a job found. Each algorithm fills the members that apply to it."""
 
@@ -123,6 +147,30 @@ class Result(Answer):
     coefficient: float | None = None
     """The agglomerative or divisive coefficient; near 1 for a strong structure. `null` where
     heights are not monotone."""
+
+    curve: list[CurvePoint] | None = None
+    """For `choose-k`, one entry for each k tried."""
+    criterion: str | None = None
+    """The member of `curve` by which k was chosen."""
+    clear: bool | None = None
+    """Whether the data supports the chosen k: false where it shows no clusters, or the best k is
+    the largest tried."""
+
+    codebook: list[list[float]] | None = None
+    """For `quantize`, k rows in the upload's units. Row c holds entry c of every subspace, side
+    by side."""
+    subspace_widths: list[int] | None = None
+    """How many consecutive `features` each subspace covers."""
+    codebook_sizes: list[int] | None = None
+    """The entries of each subspace: k, or fewer where it has fewer distinct vectors."""
+    distortion: float | None = None
+    """The mean squared distance from a row to its decoded form, in the scaled space."""
+    compression_ratio: float | None = None
+    """The bytes of a row over the bytes of its codes."""
+    groups: list[str] | None = None
+    """With `group_column`, the group that each row of `histograms` counts."""
+    histograms: list[list[int]] | None = None
+    """For each group, how many of its rows have each code: k counts for every subspace in turn."""
 
     mean: list[float] | None = None
     """The mean of one normal, in the upload's units."""
