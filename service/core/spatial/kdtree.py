@@ -28,7 +28,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 STACK_SIZE = 64
 """No depth-first search holds more nodes than this."""
@@ -104,7 +104,7 @@ def _halvings(count: int, size: int) -> int:
     return (-(-count // size) - 1).bit_length()
 
 
-@kernel
+@lean_kernel
 def _grow(tree: KdTree, keys: Floats, sources: Ints, depth: int, top: int) -> None:
     """Bound and split `depth` levels of nodes from `top` down.
 

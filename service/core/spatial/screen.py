@@ -12,7 +12,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL, aligned_empty
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.spatial import kdtree
 
 
@@ -139,7 +139,7 @@ def remove(screen: Screen, point: int) -> None:
     _fit_upwards(screen, len(screen.counts) - 1 + leaf)
 
 
-@kernel
+@lean_kernel
 def _fill_leaves(screen: Screen, start: int, stop: int, first_column: int) -> None:
     """Write the members of some leaves to their slots, and fit those leaves' boxes."""
     for leaf in range(start, stop):
@@ -150,7 +150,7 @@ def _fill_leaves(screen: Screen, start: int, stop: int, first_column: int) -> No
         _fit_leaf(screen, leaf)
 
 
-@kernel
+@lean_kernel
 def _fit_branches(screen: Screen) -> None:
     """Fit the box of every node above the leaves."""
     for node in range(len(screen.counts) - 2, -1, -1):
@@ -169,7 +169,7 @@ def _write(screen: Screen, point: int, first_column: int) -> None:
     screen.panels[panel, width + 1, lane] = points.tags[point]
 
 
-@kernel
+@lean_kernel
 def _fit_upwards(screen: Screen, node: int) -> None:
     """Fit a leaf's box, and those above it for as long as they change."""
     _fit_leaf(screen, node - (len(screen.counts) - 1))

@@ -13,7 +13,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.runtime.simd import load_wide, mask_bits, splat_wide
 from service.core.spatial.kdtree import LANES, STACK_SIZE
 from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
@@ -100,7 +100,7 @@ def nearest(
     return Neighbors(costs, points)
 
 
-@kernel
+@lean_kernel
 def search(
     screen: Screen, packet: Packet, queries: Ints, found: Neighbors, tag_limits: Floats
 ) -> None:

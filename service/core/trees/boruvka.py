@@ -12,7 +12,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress, stage
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 from service.core.spatial import screen as screens
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, nearest
@@ -57,15 +57,15 @@ def _search_doubtful(
 ) -> None:
     """Make each component's offer its true cheapest edge, or withdraw it."""
     tags = screen.points.tags
-    queries = np.empty(len(tags), np.int32)
-    queries = queries[: _list_doubtful(tags, offers, cheapest, owners, queries)]
+    doubts, queries = np.zeros(len(cheapest), np.int32), np.empty(len(tags), np.int32)
+    queries = queries[: _list_doubtful(tags, offers, cheapest, owners, doubts, queries)]
     if len(queries):
         screens.refresh(screen, first_column=len(screen.origin))
         found = nearest(screen, queries, progress=progress, tag_limits=cheapest)
         _offer_found(tags, queries, found, offers, cheapest, owners)
 
 
-@kernel
+@lean_kernel
 def _offer_listed(
     points: screens.Points, listed: Neighbors, offers: _Offers, cheapest: Floats, owners: Ints
 ) -> None:
@@ -87,15 +87,14 @@ def _offer_listed(
             cheapest[tag], owners[tag] = offers.costs[point], point
 
 
-@kernel
+@lean_kernel
 def _list_doubtful(
-    tags: Ints, offers: _Offers, cheapest: Floats, owners: Ints, queries: Ints
+    tags: Ints, offers: _Offers, cheapest: Floats, owners: Ints, doubts: Ints, queries: Ints
 ) -> int:
     """Fill `queries` with the points that might beat their component's offer, and count them.
 
     The component with the most such points sits the round out. The others still halve in number.
     """
-    doubts = np.zeros(len(cheapest), np.int32)
     most = 0
     for point in range(len(tags)):
         if offers.bounds[point] < cheapest[tags[point]]:
@@ -111,7 +110,7 @@ def _list_doubtful(
     return count
 
 
-@kernel
+@lean_kernel
 def _offer_found(
     tags: Ints, queries: Ints, found: Neighbors, offers: _Offers, cheapest: Floats, owners: Ints
 ) -> None:
@@ -125,7 +124,7 @@ def _offer_found(
                 cheapest[tags[point]], owners[tags[point]] = cost, point
 
 
-@kernel
+@lean_kernel
 def _join(offers: _Offers, owners: Ints, parents: Ints, edges: Merges, count: int) -> int:
     """Append the components' offers to the first `count` edges, and return the new count.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress, stage
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.spatial import screen as screens
 from service.core.spatial.kdtree import KdTree
 from service.core.spatial.screen import Points, Screen, plain_points, remove, update
@@ -133,14 +133,14 @@ def _merge_ward(forest: Forest, screen: Screen, a: int, b: int) -> None:
     _move_together(screen, kept, gone, forest.sizes[gone] / forest.sizes[kept])
 
 
-@kernel
+@lean_kernel
 def _merge_ward_pairs(forest: Forest, screen: Screen, pairs: Ints) -> None:
     """Merge each of the disjoint mutual `pairs`."""
     for pair in range(len(pairs)):
         _merge_ward(forest, screen, np.int64(pairs[pair, 0]), np.int64(pairs[pair, 1]))
 
 
-@kernel
+@lean_kernel
 def _follow_ward_chain(
     forest: Forest,
     screen: Screen,
@@ -159,7 +159,7 @@ def _follow_ward_chain(
             _merge_ward(forest, screen, tip, np.int64(forest.nearest[tip]))
 
 
-@kernel
+@lean_kernel
 def _merge_in_order(
     forest: Forest,
     screen: Screen,

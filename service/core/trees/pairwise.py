@@ -15,7 +15,7 @@ from service.core.distance.matrices import condensed_matrix
 from service.core.distance.panels import condensed_start
 from service.core.progress import Progress, stage
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.trees.forest import Forest, is_stale, new_forest, set_nearest
 from service.core.trees.merges import Distinct, Merges
 from service.core.trees.reciprocal import chain_tip, merge_all, merge_mutual
@@ -99,7 +99,7 @@ def _new_batch(lower: Ints, higher: Ints, shares: Floats, parts: int) -> _Batch:
     return _Batch(lower, higher, shares, np.full(shape, np.inf), np.zeros(shape, np.int32))
 
 
-@kernel
+@lean_kernel
 def _start_merges(
     forest: Forest, matrix: _Matrix, lower: Ints, higher: Ints, shares: Floats
 ) -> None:
@@ -111,7 +111,7 @@ def _start_merges(
         matrix.barred[kept] = matrix.barred[gone] = np.inf
 
 
-@kernel
+@lean_kernel
 def _follow_chain(
     forest: Forest, matrix: _Matrix, batch: _Batch, others: Ints, chain: Ints, until: int
 ) -> None:
@@ -132,7 +132,7 @@ def _follow_chain(
         set_nearest(forest, lower, batch.nearest[0, 0], batch.costs[0, 0])
 
 
-@kernel
+@lean_kernel
 def _sweep(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     """Do one part of a search or a merge. `others` are the clusters that are not barred.
 
@@ -243,7 +243,7 @@ def _combined(rule: int, to_kept: float, to_gone: float, share: float) -> float:
     return max(to_kept, to_gone) if rule == COMPLETE else to_kept + share * (to_gone - to_kept)
 
 
-@kernel
+@lean_kernel
 def _keep_only(matrix: _Matrix, live: Ints) -> None:
     """Move the cells of the `live` clusters to the front, as a smaller condensed matrix."""
     target = np.uint64(0)

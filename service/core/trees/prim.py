@@ -9,7 +9,7 @@ from service.core.distance.panels import PANEL, aligned_empty, fill_tile, set_sl
 from service.core.distance.space import Space
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 from service.core.trees.merges import Merges, empty_merges
 
 _SHARED_VALUES = 2**20  # A step that reads this many values is worth sharing among threads.
@@ -60,7 +60,7 @@ def _relax_on_all_threads(space: Space, outside: _Outside, row: int, core: float
     return min(slots, key=outside.costs.__getitem__)
 
 
-@kernel
+@lean_kernel
 def _grow(
     space: Space, cores: Floats, outside: _Outside, edges: Merges, row: int, left: int, until: int
 ) -> int:
@@ -71,7 +71,7 @@ def _grow(
     return row
 
 
-@kernel
+@lean_kernel
 def _relax(space: Space, outside: _Outside, row: int, core: float, start: int, stop: int) -> int:
     """Offer the edges from `row` to some slots, and return the first of the cheapest slots."""
     distances = outside.distances.reshape(-1)[start:].reshape(1, -1)
@@ -94,7 +94,7 @@ def _relax(space: Space, outside: _Outside, row: int, core: float, start: int, s
     return cheapest
 
 
-@kernel
+@lean_kernel
 def _admit(space: Space, outside: _Outside, edges: Merges, slot: int, left: int) -> int:
     """Move the row in `slot` into the tree and return it. The last of `left` takes its slot."""
     row, last = np.int64(outside.rows[slot]), left - 1

@@ -14,7 +14,7 @@ import numpy as np
 
 from service.core.arrays import Ints
 from service.core.progress import Progress, stage, unwatched
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.trees.forest import GONE, Forest, is_stale, record_merge
 from service.core.trees.merges import Merges
 
@@ -110,7 +110,7 @@ def _is_mutual(forest: Forest, cluster: int) -> bool:
     return bool(forest.costs[forest.nearest[cluster]] >= forest.costs[cluster])
 
 
-@kernel
+@lean_kernel
 def _list_stale(forest: Forest, stale: Ints) -> int:
     """Fill `stale` with the clusters that must search, and count them."""
     count = 0
@@ -121,7 +121,7 @@ def _list_stale(forest: Forest, stale: Ints) -> int:
     return count
 
 
-@kernel
+@lean_kernel
 def _list_pairs(forest: Forest, paired: Ints, pairs: Ints) -> int:
     """Fill `pairs` with disjoint mutual pairs, and count them."""
     count = 0
