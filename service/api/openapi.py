@@ -1,5 +1,6 @@
 """The OpenAPI description, shaped so that client generators take it without a warning."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,7 +49,8 @@ def build_description(app: FastAPI) -> dict[str, Any]:
     _, bodies = models_json_schema(
         [(body, "validation") for body in _bodies.values()], ref_template=_SCHEMAS + "{model}"
     )
-    schemas = bodies["$defs"] | components["schemas"]
+    requests = {name: _without_defaults(schema) for name, schema in bodies["$defs"].items()}
+    schemas = requests | components["schemas"] | {"Problem": bodies["$defs"]["Problem"]}
     unused = {"HTTPValidationError", "ValidationError"}
     components["schemas"] = {
         name: _plain(schemas[name]) for name in sorted(schemas.keys() - unused)
@@ -93,3 +95,14 @@ def _plain(schema: dict[str, Any]) -> dict[str, Any]:
         for name, value in schema.items()
         if name != "title" and (name, value) != ("default", None)
     }
+
+
+def _without_defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    """State a request's defaults in words. Generators would require such a field, or always send
+    it, and a job tells a value that was given from one that was left out."""
+    members = {name: dict(member) for name, member in schema.get("properties", {}).items()}
+    for member in members.values():
+        if (default := member.pop("default", None)) is not None:
+            shown = json.dumps(default).strip('"')
+            member["description"] = f"{member.get('description', '')} Default: `{shown}`."
+    return schema | {"properties": members} if members else schema

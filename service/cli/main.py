@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from service.cli import options
+from service.cli.run.command import Algorithms
 
 
 @click.group()
@@ -47,6 +48,14 @@ def worker(**flags: Any) -> None:
     from service.cli.processes import run_worker
 
     run_worker(flags)
+
+
+@main.group(cls=Algorithms, subcommand_metavar="ALGORITHM FILE [OPTIONS]")
+def run() -> None:
+    """Cluster a file, and print what was found.
+
+    Without --url, a temporary service does the job.
+    """
 
 
 @main.command()

@@ -1,0 +1,1 @@
+"""The `run` command: a client that takes a file to its clusters."""
