@@ -76,6 +76,8 @@ async def job_response(services: Services, job: JobRecord, *, arrays: bool) -> R
 
     if job.model is None and job.submission.bulky_parameters is None:
         return json_response(answer)
+    if job.submission.bulky_parameters is None and job.model and services.is_at_hand(job.model):
+        return complete()
     return await services.run("quick", complete)
 
 

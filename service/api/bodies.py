@@ -11,13 +11,10 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from service.api.problems import invalid_request
-from service.api.services import Call
+from service.api.services import SMALL_BYTES, Call
 from service.contract.problem import ProblemError
 
 Body = TypeVar("Body", bound=BaseModel)
-
-SMALL_BYTES = 64 << 10
-"""Up to this size, work on a body costs less than handing it to a thread."""
 
 
 async def limited_chunks(

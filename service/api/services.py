@@ -24,6 +24,9 @@ Outcome = TypeVar("Outcome")
 Pool: TypeAlias = Literal["quick", "slow", "uploads"]
 """`quick` is for work of milliseconds, which must never wait behind an export or an upload."""
 
+SMALL_BYTES = 64 << 10
+"""Up to this size, a body or a model is handled on the event loop."""
+
 _CACHE_SECONDS = 10
 
 
@@ -57,6 +60,12 @@ class Services:
                 chunk = await self.run("slow", lambda: next(chunks, None))
 
         return rest(await self.run("slow", lambda: next(chunks, None)))
+
+    def is_at_hand(self, key: str) -> bool:
+        """Whether reading this file costs less than handing the work to a thread."""
+        if self.settings.storage.is_bucket:
+            return False
+        return self.store.storage.fetch(key).stat().st_size <= SMALL_BYTES
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""

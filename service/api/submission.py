@@ -14,7 +14,7 @@ from service.contract.dataset import TableSummary
 from service.contract.parameters import InlineRows, JobParameters
 from service.contract.problem import ProblemError
 from service.store.database import Lane
-from service.store.records import JobRecord, Reference, Submission, new_storage_key
+from service.store.records import JobRecord, Reference, Submission
 from service.store.storage import Storage
 from service.tables.inline import inline_table
 from service.tables.table import Table
@@ -81,10 +81,9 @@ class _Draft:
         admission = admit(self.spec, parameters, rows.summary, models, limits)
 
         recorded, bulky = _split(admission.parameters)
-        bulky_key = new_storage_key(call.tenant, "parameters") if bulky else None
+        bulky_key = await call.store.files.new_key(call.tenant, "parameters") if bulky else None
         files = [key for key in (rows.unsaved and rows.key, bulky_key) if key]
         if files:
-            await call.store.files.expect(files)
             await call.services.run(
                 "quick" if self.is_small else "slow",
                 lambda: _publish(call.store.storage, rows, bulky_key, bulky),
@@ -132,7 +131,7 @@ class _Draft:
             table = build()
         else:
             table = await services.run("quick" if self.is_small else "slow", build)
-        key = new_storage_key(call.tenant, "tables")
+        key = await call.store.files.new_key(call.tenant, "tables")
         return _Rows(table.summary, key, Reference("job", self.job_id), unsaved=table)
 
 

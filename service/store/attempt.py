@@ -1,12 +1,14 @@
 """One worker's claim on one job."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import orjson
 
 from service.contract.problem import Problem, ProblemError
 from service.store.database import Database
 from service.store.records import FORMAT, JobRecord, new_storage_key
+
+Refusal: TypeAlias = Literal["ended", "taken", "silent"]
 
 MAX_ATTEMPTS = 3
 
@@ -29,7 +31,7 @@ class Attempt:
 
     async def start(
         self, *, memory_bytes: int, silence_seconds: float, take_over: bool
-    ) -> JobRecord | Literal["ended", "taken", "silent"]:
+    ) -> JobRecord | Refusal:
         """Become the job's owner and return its record, or say why not.
 
         `ended`: nothing is left to do. `taken`: it is for another worker, which runs it now or

@@ -1,10 +1,12 @@
 """The connection to Redis, and the script through which every record is read and written."""
 
+import asyncio
 from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any, Literal, TypeAlias
 
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 Lane: TypeAlias = Literal["small", "large"]
 LANES: tuple[Lane, ...] = ("small", "large")
@@ -12,9 +14,8 @@ LANES: tuple[Lane, ...] = ("small", "large")
 DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 1800.0, 7200.0)
 """The upper bounds, in seconds, of the buckets in which run times are counted."""
 
-CHANGED_CHANNEL = "clustering:changed"
-ENDED_CHANNEL = "clustering:ended"
-PATIENCE_SECONDS = 3.0
+CHANNEL = "clustering-shared:jobs"
+PATIENCE_SECONDS = 4.0
 """How long Redis may stay silent before it counts as down."""
 
 
@@ -25,8 +26,8 @@ class Database:
         pool = BlockingConnectionPool.from_url(
             url,
             max_connections=32,
-            timeout=2 * PATIENCE_SECONDS,
-            socket_timeout=PATIENCE_SECONDS,
+            timeout=None,
+            socket_timeout=None,  # It would cost a task for every write; `call` has its own.
             socket_connect_timeout=PATIENCE_SECONDS,
             decode_responses=True,
         )
@@ -36,7 +37,11 @@ class Database:
     async def call(self, operation: str, *arguments: str | bytes | float | None) -> Any:
         """Run one operation atomically. `None` arrives as the empty string."""
         sent = ["" if argument is None else argument for argument in arguments]
-        return await self._script(args=[operation, *sent])
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await self._script(args=[operation, *sent])
+        except TimeoutError as error:
+            raise RedisTimeoutError(f"no answer to {operation}") from error
 
 
 def paired(flat: Sequence[str]) -> dict[str, str]:
@@ -49,7 +54,7 @@ def _source() -> str:
     parts = [
         f"local LANES = {{ {', '.join(map(repr, LANES))} }}",
         f"local DURATION_BOUNDS = {{ {', '.join(map(repr, DURATION_BOUNDS))} }}",
-        f"local CHANGED_CHANNEL, ENDED_CHANNEL = {CHANGED_CHANNEL!r}, {ENDED_CHANNEL!r}",
+        f"local CHANNEL = {CHANNEL!r}",
         *((folder / f"{name}.lua").read_text() for name in ("keys", "datasets", "jobs", "upkeep")),
         "return operations[ARGV[1]](unpack(ARGV, 2))",
     ]

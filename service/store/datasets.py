@@ -9,7 +9,6 @@ from service.store.records import (
     DatasetRecord,
     Page,
     in_use,
-    new_storage_key,
     not_found,
     paged,
 )
@@ -31,8 +30,7 @@ class Datasets:
         ttl_seconds: float | None,
     ) -> tuple[DatasetRecord, bool]:
         """Store the table in `staged`. If the id is taken, return its record and False."""
-        table = new_storage_key(tenant, "tables")
-        await self._files.publish(staged, table)
+        table = await self._files.publish(staged, tenant, "tables")
         record = DatasetRecord.parse(
             await self._database.call(
                 "create_dataset",

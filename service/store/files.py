@@ -10,13 +10,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from cachetools import TTLCache
 from redis.exceptions import RedisError
 
 from service.store import disk
 from service.store.database import Database
+from service.store.records import Folder, new_storage_key
 from service.store.storage import Storage
 
 _PUBLISH_SECONDS = 6 * 3600  # Longer than the slowest transfer to a bucket.
+_KEYS_PER_CALL = 16
 _BATCH = 200
 
 _log = logging.getLogger(__name__)
@@ -26,6 +29,7 @@ class Files:
     def __init__(self, database: Database, storage: Storage) -> None:
         self._database = database
         self._storage = storage
+        self._spare_keys: TTLCache[tuple[str, Folder], list[str]] = TTLCache(1024, ttl=600)
 
     @asynccontextmanager
     async def staging(self) -> AsyncIterator[Path]:
@@ -36,13 +40,18 @@ class Files:
             finally:
                 await asyncio.to_thread(disk.remove, path)
 
-    async def expect(self, keys: Sequence[str]) -> None:
-        """Call before publishing under `keys`: they are deleted unless a record claims them."""
-        await self._database.call("add_trash", _PUBLISH_SECONDS, *keys)
+    async def new_key(self, tenant: str, folder: Folder) -> str:
+        """A key to publish under. Whatever is put there is deleted unless a record claims it."""
+        if not (spare := self._spare_keys.get((tenant, folder))):
+            spare = [new_storage_key(tenant, folder) for _ in range(_KEYS_PER_CALL)]
+            await self._database.call("add_trash", _PUBLISH_SECONDS, *spare)
+            self._spare_keys[tenant, folder] = spare
+        return spare.pop()
 
-    async def publish(self, staged: Path, key: str) -> None:
-        await self.expect([key])
+    async def publish(self, staged: Path, tenant: str, folder: Folder) -> str:
+        key = await self.new_key(tenant, folder)
         await asyncio.to_thread(self._storage.publish, staged, key)
+        return key
 
     async def discard(self, keys: Sequence[str]) -> None:
         """Delete files that are in the trash. What cannot go now is left to `collect`."""

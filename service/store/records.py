@@ -16,13 +16,14 @@ FORMAT = 1
 """The version of the records, and of the files that they point at."""
 
 Kind: TypeAlias = Literal["dataset", "job"]
+Folder: TypeAlias = Literal["tables", "models", "parameters"]
 
 
 def new_id() -> str:
     return secrets.token_hex(10)
 
 
-def new_storage_key(tenant: str, folder: Literal["tables", "models", "parameters"]) -> str:
+def new_storage_key(tenant: str, folder: Folder) -> str:
     """A place in storage. No part of it comes from a request."""
     return f"{tenant}/{folder}/{new_id()}"
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from redis.exceptions import AuthenticationError, RedisError
 
 from service.store.attempt import Attempt
-from service.store.database import Database
+from service.store.database import PATIENCE_SECONDS, Database
 from service.store.datasets import Datasets
 from service.store.files import Files
 from service.store.fleet import Fleet
@@ -84,15 +84,15 @@ async def _check_when_up(database: Database, storage: Storage) -> None:
             return await _check_installation(database, storage)
         except (OSError, RedisError) as error:
             if isinstance(error, AuthenticationError) or time.monotonic() > deadline:
-                part = "Redis" if isinstance(error, RedisError) else "storage"
+                part = "Redis" if isinstance(error, RedisError | TimeoutError) else "storage"
                 raise UnfitStoreError(f"Cannot reach {part}: {error}") from error
             await asyncio.sleep(0.1)
 
 
 async def _check_eviction(database: Database) -> None:
     # The volatile policies evict only keys with a Redis expiry, which no record has.
-    policy = (await database.redis.info("memory")).get("maxmemory_policy", "")
-    if policy.startswith("allkeys"):
+    memory = await asyncio.wait_for(database.redis.info("memory"), PATIENCE_SECONDS)
+    if (policy := memory.get("maxmemory_policy", "")).startswith("allkeys"):
         raise UnfitStoreError(
             f"Redis has maxmemory-policy {policy}, so it could evict jobs. Set it to noeviction."
         )

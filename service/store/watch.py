@@ -4,31 +4,57 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import orjson
 from redis.exceptions import RedisError
 
-from service.store.database import CHANGED_CHANNEL, ENDED_CHANNEL, Database
+from service.store.database import CHANNEL, Database
+from service.store.records import JobRecord
 
 _RECONNECT_SECONDS = 0.25
+_PING_SECONDS = 10
+
+
+class News:
+    """What one waiter hears of one job."""
+
+    def __init__(self, *, every_change: bool) -> None:
+        self._every_change = every_change
+        self._heard = asyncio.Event()
+        self._ending = ""
+
+    async def wait(self, seconds: float) -> JobRecord | None:
+        """Wait at most `seconds`. Without a record of the job's end, read the job again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._heard.wait()
+        self._heard.clear()
+        return JobRecord.parse(orjson.loads(self._ending)) if self._ending else None
+
+    def hear(self, ending: str) -> None:
+        self._ending = ending
+        if ending or self._every_change:
+            self.wake()
+
+    def wake(self) -> None:
+        self._heard.set()
 
 
 class Watch:
-    """A wake-up says only that the record is worth reading again."""
-
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiters: dict[str, dict[asyncio.Event, bool]] = {}
+        self._waiters: dict[str, set[News]] = {}
         self.closed = False
 
     @contextmanager
-    def follow(self, job_id: str, *, every_change: bool = False) -> Iterator[asyncio.Event]:
-        """An event that is set when the job ends. Enter this before reading the record."""
-        event = asyncio.Event()
-        waiters = self._waiters.setdefault(job_id, {})
-        waiters[event] = every_change
+    def follow(self, job_id: str, *, every_change: bool = False) -> Iterator[News]:
+        """Enter this before reading the record, or the end may fall between the two."""
+        news = News(every_change=every_change)
+        waiters = self._waiters.setdefault(job_id, set())
+        waiters.add(news)
         try:
-            yield event
+            yield news
         finally:
-            del waiters[event]
+            waiters.remove(news)
             if not waiters:
                 del self._waiters[job_id]
 
@@ -45,29 +71,19 @@ class Watch:
 
     async def _relay(self) -> None:
         async with self._database.redis.pubsub() as subscription:
-            await subscription.subscribe(CHANGED_CHANNEL, ENDED_CHANNEL)
+            await subscription.subscribe(CHANNEL)
             while True:
-                message = await subscription.get_message(timeout=10)
+                message = await subscription.get_message(timeout=_PING_SECONDS)
                 if message is None:
                     await subscription.ping()  # Exposes a connection that died in silence.
                 elif message["type"] == "subscribe":
                     self._wake_all()  # Whatever was published before this moment is lost.
                 elif message["type"] == "message":
-                    for event, every_change in self._waiters.get(message["data"], {}).items():
-                        if every_change or message["channel"] == ENDED_CHANNEL:
-                            event.set()
+                    job_id, _, ending = message["data"].partition(" ")
+                    for news in self._waiters.get(job_id, ()):
+                        news.hear(ending)
 
     def _wake_all(self) -> None:
         for waiters in self._waiters.values():
-            for event in waiters:
-                event.set()
-
-
-async def woken(event: asyncio.Event, seconds: float) -> bool:
-    """Wait at most `seconds` for the event, and clear it for the next time."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    was_set = event.is_set()
-    event.clear()
-    return was_set
+            for news in waiters:
+                news.wake()

@@ -5,13 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Literal, TypeVar
 
 from docket import Retry
 from redis.exceptions import RedisError
 
 from service.contract.problem import Problem, ProblemError
-from service.store.attempt import Attempt
+from service.store.attempt import Attempt, Refusal
 from service.store.records import JobRecord
 from service.store.store import Store
 from service.worker.child import Child
@@ -36,6 +37,7 @@ class Slot:
     ) -> None:
         self._store = store
         self._child = child
+        self._turn = asyncio.Lock()
         self._stopping = stopping
         self._memory_bytes = memory_bytes
         self._lease_seconds = lease_seconds
@@ -52,20 +54,26 @@ class Slot:
 
     async def _see_through(self, tenant: str, job_id: str) -> float | None:
         """Return None once the job has ended, or else how soon to try it again."""
-        while await self._child_is_ready():
+        take_over = False
+        while True:
             attempt = self._store.attempt(tenant, job_id)
-            job = await self._claim(attempt)
-            if job == "ended":
-                return None
-            if not isinstance(job, JobRecord):
-                return self._lease_seconds / 2
-            ending = await self._supervise(attempt, job)
-            await self._record(attempt, job, ending)
-            if ending == "postponed":
-                return 1
-            if ending not in ("crashed", "stopping", "disowned"):
-                return None
-        return 0
+            async with self._turn:
+                if not await self._child_is_ready():
+                    return 0
+                job = await self._claim(attempt, take_over)
+                if isinstance(job, JobRecord):
+                    ending = await self._supervise(attempt, job)
+            if take_over := job == "silent":
+                # Redis may have been the one that was away. Let a live owner be heard again.
+                await asyncio.sleep(max(self._lease_seconds / 4, 4 * PULSE_SECONDS))
+            elif not isinstance(job, JobRecord):
+                return None if job == "ended" else self._lease_seconds / 2
+            else:
+                await self._record(attempt, job, ending)
+                if ending == "postponed":
+                    return 1
+                if ending not in ("crashed", "stopping", "disowned"):
+                    return None
 
     async def _child_is_ready(self) -> bool:
         """Wait for the compute process. False if the worker stops first."""
@@ -75,20 +83,14 @@ class Slot:
             ready.cancel()
         return not self._stopping.done()
 
-    async def _claim(self, attempt: Attempt) -> JobRecord | Literal["ended", "taken", "silent"]:
-        def start(take_over: bool) -> Awaitable[JobRecord | Literal["ended", "taken", "silent"]]:
-            return attempt.start(
-                memory_bytes=self._memory_bytes,
-                silence_seconds=self._lease_seconds / 2,
-                take_over=take_over,
-            )
-
-        while (job := await self._insist(lambda: start(take_over=False))) == "silent":
-            # Redis may have been the one that was away. Let a live owner be heard again.
-            await asyncio.sleep(max(self._lease_seconds / 4, 4 * PULSE_SECONDS))
-            with suppress(RedisError):
+    async def _claim(self, attempt: Attempt, take_over: bool) -> JobRecord | Refusal:
+        start = partial(
+            attempt.start, memory_bytes=self._memory_bytes, silence_seconds=self._lease_seconds / 2
+        )
+        if take_over:
+            with suppress(RedisError):  # Then the owner's silence proves nothing.
                 return await start(take_over=True)
-        return job
+        return await self._insist(lambda: start(take_over=False))
 
     async def _supervise(
         self, attempt: Attempt, job: JobRecord

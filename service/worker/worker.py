@@ -25,6 +25,9 @@ from service.worker.child import Child
 from service.worker.messages import MORE_TO_WARM, Setup
 from service.worker.slot import Slot
 
+# Small jobs still run one at a time, but the next is fetched and the last recorded meanwhile.
+_MESSAGES_HELD: dict[Lane, int] = {"small": 3, "large": 1}
+
 _log = logging.getLogger(__name__)
 
 
@@ -89,7 +92,7 @@ class _Worker:
         async with docket.Worker(
             queue,
             name=self._name,
-            concurrency=1,
+            concurrency=_MESSAGES_HELD[lane],
             redelivery_timeout=timedelta(seconds=settings.lease_seconds),
             reconnection_delay=timedelta(seconds=0.5),
             scheduling_resolution=timedelta(seconds=0.5),

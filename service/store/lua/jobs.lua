@@ -29,8 +29,10 @@ local function index(job, status, listed)
   end
 end
 
+-- The job's id and, once it has ended, its record, which spares each waiter a read.
 local function announce(job)
-  redis.call('PUBLISH', UNFINISHED[job.status] and CHANGED_CHANNEL or ENDED_CHANNEL, job.id)
+  local record = UNFINISHED[job.status] and '' or cjson.encode(redis.call('HGETALL', job.key))
+  redis.call('PUBLISH', CHANNEL, job.id .. ' ' .. record)
 end
 
 local function move(job, status)
@@ -147,7 +149,6 @@ function operations.start_job(tenant, id, model, format, memory_bytes, silence, 
   move(job, 'running')
   redis.call('HSET', job.key, 'model', model, 'started_at', stamp(now), 'beat_at', stamp(now))
   redis.call('HINCRBY', job.key, 'attempts', 1)
-  announce(job)
   return { 'started', redis.call('HGETALL', job.key) }
 end
 
@@ -155,11 +156,11 @@ end
 function operations.beat(tenant, id, model, progress)
   local job = load_job(tenant, id)
   if not owned_by(job, model) then return 0 end
-  redis.call('HSET', job.key, 'beat_at', stamp(now))
-  if tonumber(progress) > tonumber(redis.call('HGET', job.key, 'progress') or 0) then
-    redis.call('HSET', job.key, 'progress', progress)
-    announce(job)
-  end
+  local before = redis.call('HMGET', job.key, 'progress', 'started_at', 'beat_at')
+  local advanced = tonumber(progress) > tonumber(before[1] or 0)
+  redis.call('HSET', job.key, 'beat_at', stamp(now), 'progress', advanced and progress or before[1] or 0)
+  -- The start is announced by the first beat, which most jobs are too short to have.
+  if advanced or before[2] == before[3] then announce(job) end
   return 1
 end
 
