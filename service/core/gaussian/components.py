@@ -76,13 +76,17 @@ def own_components(groups: Moments, columns: Ints) -> Components:
 
 
 def constrain(covariances: Floats, counts: Floats, covariance_type: CovarianceType) -> Floats:
-    """The likeliest covariances of that type, given each component's own and its rows."""
+    """The likeliest covariances of that type, given each component's own and its rows.
+
+    `counts` is (k,), or (m, k) where the covariances are those of m mixtures.
+    """
     if covariance_type == "tied":
-        shared = counts @ covariances.reshape(len(counts), -1) / counts.sum()
-        return np.full(covariances.shape, shared.reshape(covariances.shape[1:]))
+        shares = counts / counts.sum(axis=-1, keepdims=True)
+        shared = shares[..., None, :] @ covariances.reshape(*counts.shape, -1)
+        return np.repeat(shared, counts.shape[-1], axis=-2).reshape(covariances.shape)
     if covariance_type == "spherical":
         total = covariances.sum(axis=2, keepdims=True)
-        return np.full(covariances.shape, total / covariances.shape[2])
+        return np.repeat(total / max(1, covariances.shape[2]), covariances.shape[2], axis=2)
     return covariances
 
 

@@ -27,7 +27,7 @@ from service.core.runtime.compiler import kernel
 LEAST_ROWS = 1e-9
 """A component whose memberships add up to less than this has died out, and no longer moves."""
 
-_STEP_OVERHEAD_SECONDS = 3e-5
+STEP_OVERHEAD_SECONDS = 4e-5
 
 
 class State(NamedTuple):
@@ -68,7 +68,7 @@ class Likelihood:
         d = len(self.columns)
         factoring = 0 if self.diagonal else k * d * d * (d + 40) * 1e-10
         return (
-            len(self.x) * seconds_per_row(k, d, self.diagonal) + factoring + _STEP_OVERHEAD_SECONDS
+            len(self.x) * seconds_per_row(k, d, self.diagonal) + factoring + STEP_OVERHEAD_SECONDS
         )
 
     def default_tolerance(self, k: int) -> float:
@@ -84,14 +84,20 @@ class Likelihood:
         diagonal = self.diagonal or self.known_covariances is not None
         return tally(self.x, self.columns, state.density, diagonal)
 
-    def maximize(self, state: State, sums: Sums) -> State:
-        """The M step: the likeliest components, given the memberships behind `sums`."""
-        means, covariances = state.components.means.copy(), state.components.covariances.copy()
+    def improved(self, components: Components, sums: Sums, k: int) -> Components:
+        """The M step, for one mixture of k components or for several listed one after another."""
+        weights, means, covariances = components
+        means, covariances = means.copy(), covariances.copy()
         _move(*sums, means, covariances, self.known_covariances is None)
-        weights = sums.counts / len(self.x) if self.known_weights is None else self.known_weights
+        if self.known_weights is None:
+            weights = sums.counts / len(self.x)
         if self.known_covariances is None:
-            covariances = constrain(covariances, sums.counts, self.covariance_type)
-        return self.state(Components(weights, means, covariances))
+            covariances = constrain(covariances, sums.counts.reshape(-1, k), self.covariance_type)
+        return Components(weights, means, covariances)
+
+    def maximize(self, state: State, sums: Sums) -> State:
+        """The likeliest state, given the memberships behind `sums`."""
+        return self.state(self.improved(state.components, sums, len(sums.counts)))
 
 
 def plain_steps(likelihood: Likelihood, state: State) -> Iterator[Step]:

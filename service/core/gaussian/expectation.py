@@ -83,6 +83,24 @@ def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[f
     return total, sums
 
 
+def tally_each(
+    x: Floats, columns: Ints, densities: Density, k: int, diagonal: bool
+) -> tuple[Floats, Sums]:
+    """`tally` for mixtures of k components that are listed one after another."""
+    count, width = densities.means.shape
+    scatters = np.zeros((count, 1 if diagonal else width, width))
+    sums = Sums(np.zeros(count), np.zeros((count, width)), scatters)
+    each = (array.reshape(-1, k, *array.shape[1:]) for array in (*densities, *sums))
+    mixtures = list(zip(*each, strict=True))
+
+    def tally_some(start: int, stop: int) -> list[float]:
+        return [_sweep(x, columns, 0, len(x), *one, *_NO_PLACEMENT) for one in mixtures[start:stop]]
+
+    seconds = len(x) * seconds_per_row(k, len(columns), diagonal)
+    together = 1 if seconds > _BLOCK_SECONDS / 3 else len(mixtures)
+    return np.concatenate(parallel.map_blocks(tally_some, len(mixtures), together)), sums
+
+
 def place(x: Floats, columns: Ints, density: Density) -> Placement:
     """Place each row by those of its columns, to the same bits whatever rows come with it."""
     n, k = len(x), len(density.means)
@@ -118,9 +136,9 @@ def _sweep(
     log_density: Floats,
     memberships: Floats,
 ) -> float:
-    """Return the log-likelihood of some rows; add to `Sums` or, if it is empty, fill `Placement`.
+    """Add some rows to `Sums` and return their log-likelihood or, if it is empty, place them.
 
-    The arguments are the arrays of a `Density` and of those two.
+    The arguments are the arrays of a `Density`, a `Sums` and a `Placement`.
     """
     (k, width), d = means.shape, len(columns)
     tile, strips = np.zeros((_TILE_ROWS, width)), np.zeros((_TILE_ROWS // STRIP, width, STRIP))
@@ -145,11 +163,9 @@ def _sweep(
             whiten_strips(strips, count, d, means, factors)
             scaled_distances(strips, count, d, tied_means, unit, squares)
         _share_out(squares, count, offsets, shares, peaks, masses)
-        for row in range(count):
-            peaks[row] += math.log(masses[row])
-            log_likelihood += peaks[row]
 
         if len(counts):
+            log_likelihood += _sum_log_densities(peaks, masses, count)
             _add_shares(tile, count, d, shares, masses, means, counts, totals, scatters)
             continue
         for row in range(count):
@@ -157,9 +173,24 @@ def _sweep(
             for j in range(k - 1, -1, -1):
                 memberships[first + row, j] = shares[j, row] * inverse
                 label = j if shares[j, row] == 1 else label
-            labels[first + row], log_density[first + row] = label, peaks[row]
+            labels[first + row], log_density[first + row] = (
+                label,
+                peaks[row] + math.log(masses[row]),
+            )
             distances[first + row] = math.sqrt(min(squares[label, row], FARTHEST))
     return log_likelihood
+
+
+@inline_kernel
+def _sum_log_densities(peaks: Floats, masses: Floats, count: int) -> float:
+    """Σ peak + log(mass). No mass exceeds k, so 32 of them can share one logarithm."""
+    total = 0.0
+    for first in range(0, count, 32):
+        product = 1.0
+        for row in range(first, min(first + 32, count)):
+            total, product = total + peaks[np.uintp(row)], product * masses[np.uintp(row)]
+        total += math.log(product)
+    return total
 
 
 @kernel

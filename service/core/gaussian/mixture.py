@@ -18,12 +18,14 @@ from service.core.gaussian.degeneracy import degenerate_components, variance_flo
 from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
 from service.core.gaussian.expectation import place
 from service.core.gaussian.moments import moments
-from service.core.gaussian.search import search
+from service.core.gaussian.search import BUDGETS, search
 from service.core.gaussian.starts import Seeding, separate_centers, start_from, without_empty
 from service.core.gaussian.subspace import Subspace, find_subspace, whole_space
 from service.core.kmeans.budgets import Effort
 from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
+
+_FEW_CENTERS = 8
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,10 +94,10 @@ def fit_mixture(
     climb = Climb(max_iter, likelihood.default_tolerance(found) if tol is None else tol, history)
 
     searched = 0.15
-    if effort in ("balanced", "thorough") and found > 1 and groups.scatters.any():
-        seconds, searched = search_seconds(effort, likelihood.step_seconds(found)), 0.6
+    if effort in BUDGETS and found > 1 and groups.scatters.any():
+        searched = 0.6
         random, watch = np.random.default_rng(seed), stage(progress, 0.15, searched)
-        state, continued = search(likelihood, state, climb, seconds, random, watch)
+        state, continued = search(likelihood, state, climb, BUDGETS[effort], random, watch)
         climb = climb if gradient else continued
     climb.progress = stage(progress, searched, 1)
     optimizer: Optimizer = "gradient" if gradient else "em" if effort == "plain" else "accelerated"
@@ -106,16 +108,11 @@ def fit_mixture(
     return _finish(likelihood, subspace, step, climb, seeding)
 
 
-def search_seconds(effort: Effort, step_seconds: float) -> float:
-    """The work that a search may count, given what one step on all rows costs."""
-    if effort == "thorough":
-        return 0.3 + min(600 * step_seconds, 2 + 60 * step_seconds)
-    return 0.008 + min(40 * step_seconds, 0.04 + 3 * step_seconds)
-
-
 def _seeding(x: Floats, k: int, effort: Effort, seed: int, progress: Progress) -> Seeding:
-    easier: Effort = "balanced" if effort == "thorough" else effort
-    return Seeding(*without_empty(kmeans(x, k, effort=easier, seed=seed, progress=progress).labels))
+    """A few centres are easy to place, and the work is better spent on the mixture itself."""
+    if effort in BUDGETS:
+        effort = "fast" if k <= _FEW_CENTERS else "balanced"
+    return Seeding(*without_empty(kmeans(x, k, effort=effort, seed=seed, progress=progress).labels))
 
 
 def _with_lower_floor(likelihood: Likelihood, step: Step) -> Likelihood | None:

@@ -1,0 +1,76 @@
+"""Many short runs of EM side by side, of which the most promising is kept.
+
+Short runs from random starts pick out a good maximum cheaply (Biernacki, Celeux and Govaert,
+2003). On small data a step costs less than the Python around it, so all runners are held as one
+long list of components and stepped together.
+"""
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.gaussian.components import Components, factorize
+from service.core.gaussian.degeneracy import too_few_rows
+from service.core.gaussian.em import Likelihood, State
+from service.core.gaussian.expectation import tally_each
+
+_HEATS = (6, 6, 8)  # steps, after each of which the slower runners drop out
+_SURVIVING = 0.4
+_LOOKAHEAD = 6  # runners are ranked by where this many more steps at their pace would put them
+
+STEPS_PER_RUNNER = sum(steps * _SURVIVING**heat for heat, steps in enumerate(_HEATS))
+STEPS = sum(_HEATS)
+
+
+def race(
+    likelihood: Likelihood,
+    best: Components,
+    labels: Ints,
+    runners: int,
+    random: np.random.Generator,
+) -> State:
+    """The winner among that many variations on `best`, which labels the rows as given."""
+    k = len(best.weights)
+    field = _line_up(likelihood, best, labels, runners, random)
+    for steps in _HEATS:
+        reached = np.zeros(runners)
+        for _ in range(steps):
+            earlier = reached
+            field, reached, sound = _step(likelihood, field, k)
+        promise = np.where(sound, reached + _LOOKAHEAD * (reached - earlier), -np.inf)
+        runners = max(1, round(_SURVIVING * runners))
+        leaders = np.argsort(-promise, kind="stable")[:runners]
+        field = field.take((k * leaders[:, None] + np.arange(k)).ravel())
+    return likelihood.state(field.take(np.arange(k)))
+
+
+def _line_up(
+    likelihood: Likelihood,
+    best: Components,
+    labels: Ints,
+    runners: int,
+    random: np.random.Generator,
+) -> Components:
+    """Each runner puts one, two or all components on random rows, narrower than their cluster."""
+    k = len(best.weights)
+    field = best.take(np.tile(np.arange(k), runners))
+    counts = random.choice([1, 2, k], (runners, 1), p=[0.5, 0.2, 0.3])
+    moved = (random.random((runners, k)).argsort(axis=1) < counts).ravel()
+    rows = random.integers(len(labels), size=np.count_nonzero(moved))
+    field.means[moved] = likelihood.x[rows[:, None], likelihood.columns]
+    narrowing = random.uniform(0.15, 1, len(rows))
+    if likelihood.known_weights is None:
+        field.weights[moved] = best.weights[labels[rows]] * narrowing
+        weights = field.weights.reshape(runners, k)
+        weights /= weights.sum(axis=1, keepdims=True)
+    if likelihood.known_covariances is None and likelihood.covariance_type != "tied":
+        shrinking = narrowing ** (2 / len(likelihood.columns))
+        field.covariances[moved] = best.covariances[labels[rows]] * shrinking[:, None, None]
+    return field
+
+
+def _step(likelihood: Likelihood, field: Components, k: int) -> tuple[Components, Floats, Floats]:
+    """The runners after one step; their log-likelihoods before it; and which have not collapsed."""
+    density, singular = factorize(field, likelihood.floor)
+    reached, sums = tally_each(likelihood.x, likelihood.columns, density, k, likelihood.diagonal)
+    collapsed = singular | (sums.counts < too_few_rows(likelihood) + 0.5)
+    return likelihood.improved(field, sums, k), reached, ~collapsed.reshape(-1, k).any(axis=1)
