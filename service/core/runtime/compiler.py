@@ -26,6 +26,14 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, forceinline=True)
 
 
+def spliced_kernel(function: Function) -> Function:
+    """Like `inline_kernel`, but copied into its caller before typing, never compiled alone.
+
+    Nested helpers with one or two callers compile in about half the time this way.
+    """
+    return _compile(function, inline="always")
+
+
 def lean_kernel(function: Function) -> Function:
     """Like `kernel`, for one that neither allocates nor returns an array.
 
@@ -42,7 +50,7 @@ def cache_root() -> Path:
     return Path(user_cache) / "clustering-service" / "kernels"
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: bool | str) -> Function:
     # Numba notices an edit to a kernel's own file, but not to a callee in another. So each
     # module caches in a folder named after all the source that it can reach. Numba reads this
     # setting once per function, when it is decorated.

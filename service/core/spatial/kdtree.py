@@ -28,7 +28,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 STACK_SIZE = 64
 """No depth-first search holds more nodes than this."""
@@ -122,7 +122,7 @@ def _grow(tree: KdTree, keys: Floats, sources: Ints, depth: int, top: int) -> No
                     _halve(tree, axis, start, stop, keys[start:stop], sources[start:stop])
 
 
-@inline_kernel
+@spliced_kernel
 def _bound(tree: KdTree, node: int) -> int:
     """Set the box of `node` and return its widest axis."""
     widest, width = 0, 0.0
@@ -142,7 +142,7 @@ def _bound(tree: KdTree, node: int) -> int:
     return widest
 
 
-@inline_kernel
+@spliced_kernel
 def _halve(tree: KdTree, axis: int, start: int, stop: int, keys: Floats, sources: Ints) -> None:
     """Reorder the positions so that the half with the lesser values on `axis` comes first."""
     for at in range(len(keys)):
@@ -154,7 +154,7 @@ def _halve(tree: KdTree, axis: int, start: int, stop: int, keys: Floats, sources
     _permute(tree.rows[start:stop], sources, keys)
 
 
-@inline_kernel
+@spliced_kernel
 def _permute(values: Floats, sources: Ints, scratch: Floats) -> None:
     """`values[:] = values[sources]`"""
     for at in range(len(values)):
@@ -163,7 +163,7 @@ def _permute(values: Floats, sources: Ints, scratch: Floats) -> None:
         values[at] = scratch[at]
 
 
-@inline_kernel
+@spliced_kernel
 def _select_median(keys: Floats, sources: Ints) -> None:
     """Quickselect: move the lesser half of `keys` to the front, and `sources` along with them."""
     low, high, middle = 0, len(keys), len(keys) // 2
@@ -183,7 +183,7 @@ def _select_median(keys: Floats, sources: Ints) -> None:
             high = split
 
 
-@inline_kernel
+@spliced_kernel
 def _partition(keys: Floats, sources: Ints, low: int, high: int, pivot: float, equal: bool) -> int:
     """Move the keys below `pivot` (or `equal` to it) to the front, with no branch to mispredict."""
     split = np.uint64(low)

@@ -12,7 +12,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL, aligned_empty
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.spatial import kdtree
 
 
@@ -111,20 +111,20 @@ def aligned_nans(shape: tuple[int, ...], dtype: Any) -> Floats:
     return array
 
 
-@inline_kernel
+@spliced_kernel
 def leaf_node(screen: Screen, point: int) -> int:
     """The leaf that holds `point`."""
     return int(len(screen.counts) - 1 + screen.slots[point] // screen.members.shape[1])
 
 
-@inline_kernel
+@spliced_kernel
 def update(screen: Screen, point: int) -> None:
     """Follow a change to the coordinates, weight or tag of `point`."""
     _write(screen, point, 0)
     _fit_upwards(screen, leaf_node(screen, point))
 
 
-@inline_kernel
+@spliced_kernel
 def remove(screen: Screen, point: int) -> None:
     """Hide `point` for good. The last point of its leaf takes its slot."""
     panels, slot = screen.panels, screen.slots[point]
@@ -157,7 +157,7 @@ def _fit_branches(screen: Screen) -> None:
         _fit_branch(screen, node)
 
 
-@inline_kernel
+@spliced_kernel
 def _write(screen: Screen, point: int, first_column: int) -> None:
     """Round `point` into its slot."""
     points, width = screen.points, len(screen.origin)
@@ -177,7 +177,7 @@ def _fit_upwards(screen: Screen, node: int) -> None:
         node = (node - 1) >> 1
 
 
-@inline_kernel
+@spliced_kernel
 def _fit_leaf(screen: Screen, leaf: int) -> None:
     """Bound the taken slots of a leaf. An empty box runs from +∞ to −∞."""
     panels, node = screen.panels, len(screen.counts) - 1 + leaf
@@ -193,7 +193,7 @@ def _fit_leaf(screen: Screen, leaf: int) -> None:
         screen.boxes[node, 1, column] = simd.lane_max(highs)
 
 
-@inline_kernel
+@spliced_kernel
 def _fit_branch(screen: Screen, node: int) -> bool:
     """Bound the boxes of a node's children, and tell whether its own box changed."""
     boxes, left = screen.boxes, 2 * node + 1

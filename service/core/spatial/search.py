@@ -13,7 +13,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.runtime.simd import load_wide, mask_bits, splat_wide
 from service.core.spatial.kdtree import LANES, STACK_SIZE
 from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
@@ -121,7 +121,7 @@ def search(
                 tag_limits[tag] = min(tag_limits[tag], found.costs[query, -1])
 
 
-@inline_kernel
+@spliced_kernel
 def squared_distance(points: Points, a: int, b: int) -> float:
     """|a − b|², to full precision wherever the two lie."""
     high, low, width = points.high, points.low, points.high.shape[1]
@@ -140,7 +140,7 @@ def squared_distance(points: Points, a: int, b: int) -> float:
     return total
 
 
-@inline_kernel
+@spliced_kernel
 def _load(screen: Screen, packet: Packet, lane: int, point: int) -> None:
     """Put `point` in a lane of the packet."""
     panel, place = divmod(screen.slots[point], PANEL)
@@ -157,7 +157,7 @@ def _load(screen: Screen, packet: Packet, lane: int, point: int) -> None:
     packet.lanes[_HOME, lane] = leaf_node(screen, point)
 
 
-@inline_kernel
+@spliced_kernel
 def _aim(points: Points, packet: Packet, lane: int, point: int, limit: float) -> None:
     """Let a lane pass every candidate that may cost less than `limit`."""
     # Nothing is cheaper than the point's own floor, and nothing is below −∞.
@@ -166,7 +166,7 @@ def _aim(points: Points, packet: Packet, lane: int, point: int, limit: float) ->
     packet.lanes[_BASE, lane] = slope * points.weights[point] + packet.lanes[_SLACK, lane]
 
 
-@inline_kernel
+@spliced_kernel
 def _walk(screen: Screen, packet: Packet, queries: Ints, found: Neighbors) -> None:
     """Scan each query's own leaf, then every other leaf that its lane cannot rule out.
 
@@ -198,7 +198,7 @@ def _walk(screen: Screen, packet: Packet, queries: Ints, found: Neighbors) -> No
             waiting += 2
 
 
-@inline_kernel
+@spliced_kernel
 def _start_walk(packet: Packet, count: int) -> int:
     """Stack the subtrees beside the way down to the first query, then the queries' own leaves."""
     stack, home = packet.stack, int(packet.lanes[_HOME, 0])
@@ -216,14 +216,14 @@ def _start_walk(packet: Packet, count: int) -> int:
     return waiting
 
 
-@inline_kernel
+@spliced_kernel
 def _living_in(packet: Packet, node: int) -> Any:
     """The lanes whose query lies in the leaf `node`, as bits."""
     homes = load_wide(packet.lanes, _HOME * PANEL)
     return mask_bits(homes == splat_wide(packet.lanes.dtype.type(node)))
 
 
-@inline_kernel
+@spliced_kernel
 def _reached_by_many(screen: Screen, packet: Packet, node: int) -> Any:
     """The lanes for which `node` may hold a candidate, as bits."""
     boxes, lanes, width = screen.boxes, packet.lanes, len(screen.origin)
@@ -240,7 +240,7 @@ def _reached_by_many(screen: Screen, packet: Packet, node: int) -> Any:
     return mask_bits(near) & (mask_bits(lower) | mask_bits(higher))
 
 
-@inline_kernel
+@spliced_kernel
 def _reached_by_one(screen: Screen, packet: Packet, node: int) -> Any:
     """`_reached_by_many` for the first lane alone, with the vector along the axes instead."""
     boxes, lanes, width = screen.boxes, packet.lanes, len(screen.origin)
@@ -258,7 +258,7 @@ def _reached_by_one(screen: Screen, packet: Packet, node: int) -> Any:
     return np.int64(near & (lower | higher))
 
 
-@inline_kernel
+@spliced_kernel
 def _scan_leaf(
     screen: Screen, packet: Packet, leaf: int, lanes: int, queries: Ints, found: Neighbors
 ) -> None:
@@ -289,7 +289,7 @@ def _scan_leaf(
             _examine(screen, packet, slot, lane, queries[lane], found)
 
 
-@inline_kernel
+@spliced_kernel
 def _squares(screen: Screen, packet: Packet, source: int, lane: int, start: int) -> Any:
     """Squared distances from a lane to the panel at flat index `source`, over one stretch."""
     panels, stop = screen.panels, min(start + _STRETCH, len(screen.origin))
@@ -305,21 +305,21 @@ def _squares(screen: Screen, packet: Packet, source: int, lane: int, start: int)
     return even + odd
 
 
-@inline_kernel
+@spliced_kernel
 def _gaps(panels: Floats, packet: Packet, source: int, lane: int, axis: int) -> Any:
     """A lane's differences from a panel along one axis."""
     value = splat_wide(packet.rows[lane, np.uint64(axis)])
     return value - load_wide(panels, source + axis * PANEL)
 
 
-@inline_kernel
+@spliced_kernel
 def _passing(packet: Packet, lane: int, squares: Any, weights: Any) -> Any:
     """The candidates of a panel that are near enough for a lane, as bits."""
     slope, base = splat_wide(packet.lanes[_SLOPE, lane]), splat_wide(packet.lanes[_BASE, lane])
     return mask_bits(squares < simd.multiply_add(slope, weights, base))
 
 
-@inline_kernel
+@spliced_kernel
 def _examine(
     screen: Screen, packet: Packet, slot: int, lane: int, query: int, found: Neighbors
 ) -> None:
@@ -349,7 +349,7 @@ def _examine(
         _aim(points, packet, lane, query, found.costs[lane, -1])
 
 
-@inline_kernel
+@spliced_kernel
 def _insert(found: Neighbors, query: int, point: int, cost: float) -> None:
     """Enter `point` in a query's list if it is cheaper than the last there."""
     costs, points = found

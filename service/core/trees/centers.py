@@ -10,7 +10,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress, stage
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.spatial import screen as screens
 from service.core.spatial.kdtree import KdTree
 from service.core.spatial.screen import Points, Screen, plain_points, remove, update
@@ -101,7 +101,7 @@ def _one_query(screen: Screen, lower_tags_only: bool = False) -> tuple[Packet, I
     return new_packet(screen, lower_tags_only), np.empty(1, np.int32), found
 
 
-@inline_kernel
+@spliced_kernel
 def _search_one(
     forest: Forest, screen: Screen, packet: Packet, query: Ints, found: Neighbors, cluster: int
 ) -> None:
@@ -111,7 +111,7 @@ def _search_one(
     set_nearest(forest, cluster, found.points[0, 0], found.costs[0, 0])
 
 
-@inline_kernel
+@spliced_kernel
 def _move_together(screen: Screen, kept: int, gone: int, share: float) -> None:
     """Move `kept` by `share` of the way to `gone`, which leaves the screen."""
     high, low = screen.points.high, screen.points.low
@@ -124,7 +124,7 @@ def _move_together(screen: Screen, kept: int, gone: int, share: float) -> None:
     update(screen, kept)
 
 
-@inline_kernel
+@spliced_kernel
 def _merge_ward(forest: Forest, screen: Screen, a: int, b: int) -> None:
     """Merge a mutual pair into the larger of the two, which moves least."""
     kept, gone = (a, b) if forest.sizes[a] >= forest.sizes[b] else (b, a)
@@ -192,7 +192,7 @@ def _merge_in_order(
             _move_together(screen, top, gone, share)
 
 
-@inline_kernel
+@spliced_kernel
 def _sink_top(heap: Ints, keys: Floats, key: float) -> None:
     """Give the top of a binary heap a new key, and move it down to its place."""
     item, place = heap[0], 0

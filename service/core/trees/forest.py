@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.runtime.compiler import inline_kernel
+from service.core.runtime.compiler import spliced_kernel
 from service.core.trees.merges import Merges, empty_merges
 
 GONE = np.iinfo(np.int32).max
@@ -76,20 +76,20 @@ def new_forest(rows: Ints, sizes: Floats) -> Forest:
     )
 
 
-@inline_kernel
+@spliced_kernel
 def is_stale(forest: Forest, cluster: int) -> bool:
     """Whether `cluster` must search again."""
     return bool(forest.changed[forest.nearest[cluster]] > forest.searched[cluster])
 
 
-@inline_kernel
+@spliced_kernel
 def set_nearest(forest: Forest, cluster: int, nearest: int, cost: float) -> None:
     """Record the outcome of one search."""
     forest.nearest[cluster], forest.costs[cluster] = nearest, cost
     forest.searched[cluster] = forest.time[0]
 
 
-@inline_kernel
+@spliced_kernel
 def record_merge(forest: Forest, kept: int, gone: int, cost: float) -> None:
     """Log that cluster `gone` has joined `kept`, which is left stale."""
     merges, time = forest.merges, forest.time[0]

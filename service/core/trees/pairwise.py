@@ -15,7 +15,7 @@ from service.core.distance.matrices import condensed_matrix
 from service.core.distance.panels import condensed_start
 from service.core.progress import Progress, stage
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.trees.forest import Forest, is_stale, new_forest, set_nearest
 from service.core.trees.merges import Distinct, Merges
 from service.core.trees.reciprocal import chain_tip, merge_all, merge_mutual
@@ -154,7 +154,7 @@ def _sweep(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
             _merge_among_pairs(matrix, batch, part, item)
 
 
-@inline_kernel
+@spliced_kernel
 def _search_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     """Offer each of `others` to the later clusters of the batch."""
     first = 0
@@ -166,7 +166,7 @@ def _search_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> 
             _offer(batch, part, item, other, matrix.cells[np.uint64(start + batch.higher[item])])
 
 
-@inline_kernel
+@spliced_kernel
 def _merge_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     """Set the distances from each of `others` to the pairs that end after it."""
     cells, first = matrix.cells, 0
@@ -181,7 +181,7 @@ def _merge_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> N
             _offer(batch, part, item, other, cost)
 
 
-@inline_kernel
+@spliced_kernel
 def _merge_rows(matrix: _Matrix, batch: _Batch, item: int) -> None:
     """Set the distances from a pair to the clusters after it that are not barred."""
     size, after, share = len(matrix.starts), batch.higher[item] + 1, batch.shares[item]
@@ -193,7 +193,7 @@ def _merge_rows(matrix: _Matrix, batch: _Batch, item: int) -> None:
         targets[at] = targets[at] if barred[at] else cost
 
 
-@inline_kernel
+@spliced_kernel
 def _merge_among_pairs(matrix: _Matrix, batch: _Batch, part: int, item: int) -> None:
     """Set the distances from a pair to the pairs that start after it."""
     rule, cells = matrix.rule, matrix.cells
@@ -210,7 +210,7 @@ def _merge_among_pairs(matrix: _Matrix, batch: _Batch, part: int, item: int) -> 
             _offer(batch, part, other, kept, cost)
 
 
-@inline_kernel
+@spliced_kernel
 def _offer_row(matrix: _Matrix, batch: _Batch, part: int, item: int, first: int) -> None:
     """Offer the nearest of the clusters from `first` on, which are in the item's own row."""
     cells, barred, size = matrix.cells, matrix.barred, len(matrix.starts)
@@ -224,20 +224,20 @@ def _offer_row(matrix: _Matrix, batch: _Batch, part: int, item: int, first: int)
             _offer(batch, part, item, other, cells[start + other] + barred[other])
 
 
-@inline_kernel
+@spliced_kernel
 def _offer(batch: _Batch, part: int, item: int, other: int, cost: float) -> None:
     """Keep `other` as the item's neighbour if it is the nearest yet."""
     if cost < batch.costs[np.uint64(part), item]:
         batch.costs[part, item], batch.nearest[part, item] = cost, other
 
 
-@inline_kernel
+@spliced_kernel
 def _cell(matrix: _Matrix, a: int, b: int) -> Any:
     """Where the distance of two clusters is kept."""
     return np.uint64(matrix.starts[np.uint64(min(a, b))] + max(a, b))
 
 
-@inline_kernel
+@spliced_kernel
 def _combined(rule: int, to_kept: float, to_gone: float, share: float) -> float:
     """The distance to a merged cluster. Equal distances stay exactly equal."""
     return max(to_kept, to_gone) if rule == COMPLETE else to_kept + share * (to_gone - to_kept)

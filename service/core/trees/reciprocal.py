@@ -14,7 +14,7 @@ import numpy as np
 
 from service.core.arrays import Ints
 from service.core.progress import Progress, stage, unwatched
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.trees.forest import GONE, Forest, is_stale, record_merge
 from service.core.trees.merges import Merges
 
@@ -75,14 +75,14 @@ def _chain(clusters: Clusters, merges: int) -> None:
     clusters.follow_chain(chain, int(forest.time[0]) + min(merges, forest.remaining - 1))
 
 
-@inline_kernel
+@spliced_kernel
 def chain_tip(forest: Forest, chain: Ints) -> int:
     """Go from neighbour to nearer neighbour, to a cluster that is stale or ready to merge.
 
     `chain` holds its own length and then its clusters.
     """
     while True:
-        tip = int(chain[chain[0]])
+        tip = np.int64(chain[chain[0]])
         if forest.changed[tip] == GONE:
             if chain[0] > 1:
                 chain[0] -= 1
@@ -96,7 +96,7 @@ def chain_tip(forest: Forest, chain: Ints) -> int:
             chain[chain[0]] = forest.nearest[tip]
 
 
-@inline_kernel
+@spliced_kernel
 def merge_mutual(forest: Forest, kept: int, gone: int) -> None:
     """Record the merge of a mutual pair. Rounding may not take it below its parts."""
     seeker = kept if forest.nearest[kept] == gone and not is_stale(forest, kept) else gone
@@ -104,7 +104,7 @@ def merge_mutual(forest: Forest, kept: int, gone: int) -> None:
     record_merge(forest, kept, gone, cost)
 
 
-@inline_kernel
+@spliced_kernel
 def _is_mutual(forest: Forest, cluster: int) -> bool:
     """Whether a cluster's neighbour has nothing nearer. It may have named another in a tie."""
     return bool(forest.costs[forest.nearest[cluster]] >= forest.costs[cluster])
