@@ -41,9 +41,8 @@ def describe_clusters(
 
     spreads, typical = summarize_distances(labels, distances, described, sizes, _TYPICAL_ROWS)
     found = typical[typical >= 0]
-    names = iter(
-        inputs.table.row_names(id_column, found if features.rows is None else features.rows[found])
-    )
+    found = found if features.rows is None else features.rows[found]
+    names, numbers = iter(inputs.table.row_names(id_column, found)), iter(found.tolist())
     clusters = [
         {
             "label": label,
@@ -51,6 +50,7 @@ def describe_clusters(
             "spread": None if distances is None else spread,
             "distinguishing_features": its_traits,
             "typical_rows": [next(names) for _ in range(min(size, _TYPICAL_ROWS))],
+            "typical_row_numbers": [next(numbers) for _ in range(min(size, _TYPICAL_ROWS))],
         }
         for label, size, spread, its_traits in zip(
             numbering[described].tolist(),

@@ -40,6 +40,8 @@ def finish(
     hidden = Model.state_tensors(fit.state)
     if numbering is not None:
         hidden["numbering"] = numbering
+    if features.rows is not None:
+        hidden["dropped_rows"] = np.delete(np.arange(frame.row_count), features.rows)
     if "dendrogram" in arrays and not fit.tree_of_clusters:
         if features.rows is not None:
             arrays["leaf_rows"] = features.rows

@@ -46,7 +46,7 @@ class Model:
     """A header and named arrays.
 
     Besides the result's arrays, `tensors` may hold `numbering` (the caller's number for each of
-    the fit's clusters), `leaf_names` (JSON, as bytes) and the kind's `state.*`.
+    the fit's clusters), `dropped_rows`, `leaf_names` (JSON, as bytes) and the kind's `state.*`.
     """
 
     header: Header
@@ -102,6 +102,11 @@ class Model:
     @cached_property
     def numbering(self) -> Ints | None:
         return self.tensors.get("numbering")
+
+    @cached_property
+    def dropped_rows(self) -> Ints:
+        """The rows that the fit never saw, for missing values. Noise is not among them."""
+        return self.tensors.get("dropped_rows", np.empty(0, np.intp))
 
     def has(self, name: str) -> bool:
         """Whether the result has an array of this name."""

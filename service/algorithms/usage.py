@@ -101,14 +101,15 @@ def newick(model: Model) -> str:
     return write_newick(_dendrogram(model), leaf_names(model))
 
 
-def leaf_names(model: Model) -> list[str]:
-    """The name of each leaf of the tree: a row's id, or else its row or cluster number."""
+def leaf_names(model: Model, leaves: Ints | None = None) -> list[str]:
+    """The names of some or all leaves of the tree: a row's id, or its row or cluster number."""
     if (stored := model.tensors.get("leaf_names")) is not None:
         names: list[str] = orjson.loads(stored.data)
-        return names
-    if model.has("leaf_rows"):
-        return list(map(str, model.array("leaf_rows").tolist()))
-    return list(map(str, range(len(_dendrogram(model)) + 1)))
+        return names if leaves is None else [names[leaf] for leaf in leaves]
+    if leaves is None:
+        leaves = np.arange(len(_dendrogram(model)) + 1)
+    numbers = model.array("leaf_rows")[leaves] if model.has("leaf_rows") else leaves
+    return list(map(str, numbers.tolist()))
 
 
 def rows_csv(model: Model, table: Table, columns: list[str] | None) -> Iterator[bytes]:

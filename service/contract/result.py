@@ -60,6 +60,8 @@ class Cluster(Answer):
     """Up to three features that set it apart, strongest first."""
     typical_rows: list[str]
     """The ids of up to three rows nearest its centre; row numbers from 0 where there are no ids."""
+    typical_row_numbers: list[int]
+    """Where those rows are in the table, counted from 0."""
     shift: float | None = None
     """With `match_job_id`, how far its centre has moved, in the scaled space."""
 
