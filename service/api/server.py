@@ -1,7 +1,6 @@
 """Runs the application on uvicorn until SIGTERM or SIGINT."""
 
 import asyncio
-import gc
 import logging
 import socket
 import sys
@@ -49,7 +48,7 @@ async def run_server(settings: ApiSettings, listener: socket.socket) -> None:
         services = app.state.services = Services(settings, store)
         chores = [store.watch.listen(), store.keep_up(), services.close_idle_models()]
         tasks = [asyncio.create_task(chore) for chore in chores]
-        gc.freeze()
+        machine.calm_garbage_collector()
         _log.info("Listening", extra={"url": machine.url_of(listener)})
         try:
             await _Server(config, store.watch.close).serve([listener])

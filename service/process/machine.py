@@ -1,5 +1,6 @@
 """What the machine, or the container, allows."""
 
+import gc
 import ipaddress
 import math
 import os
@@ -44,6 +45,12 @@ def is_loopback(host: str) -> bool:
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def calm_garbage_collector() -> None:
+    """Call once start-up is over. What exists then lives on, and need not be searched again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def allow_many_connections() -> None:

@@ -79,6 +79,11 @@ class Storage(ABC):
         finally:
             disk.remove(path)
 
+    def new_scratch_folder(self) -> Path:
+        """A local folder that lasts as long as this process."""
+        (folder := self._scratch.new_path()).mkdir()
+        return folder
+
     def room(self) -> int:
         """How many bytes may be written to the local disk before the reserve is reached."""
         return shutil.disk_usage(self._root).free - self.reserve_bytes
@@ -115,12 +120,12 @@ class FolderStorage(Storage):
 
     def publish(self, staged: Path, key: str) -> None:
         target = self._root / key
-        disk.sync_tree(staged)
         if not target.parent.exists():
             for folder in (target.parent.parent, target.parent):
                 folder.mkdir(exist_ok=True)
                 disk.sync_folder(folder.parent)
-        staged.rename(target)
+        staged.rename(target)  # Before the sync, so that one commit of the journal covers both.
+        disk.sync_tree(target)
         disk.sync_folder(target.parent)
 
     def fetch(self, key: str) -> Path:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
 from contextlib import suppress
 
 import orjson
@@ -19,7 +20,8 @@ _log = logging.getLogger(__name__)
 
 
 class Child:
-    def __init__(self, setup: Setup, frozen_seconds: float) -> None:
+    def __init__(self, setup: Setup, frozen_seconds: float, on_ready: Callable[[], None]) -> None:
+        self._on_ready = on_ready
         self._setup = setup
         self._frozen_seconds = frozen_seconds
         self._process: Process | None = None
@@ -91,6 +93,7 @@ class Child:
             elif report.event == "ready":
                 became_ready = True
                 self.ready.set()
+                self._on_ready()
             else:
                 self._settle(report)
         return became_ready

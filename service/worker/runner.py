@@ -16,6 +16,8 @@ from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
 from service.core.progress import Progress
 from service.core.runtime import parallel
+from service.process import machine
+from service.store import disk
 from service.store.storage import StorageDownError, disk_full, open_storage
 from service.tables.table import Table
 from service.worker import warmup
@@ -37,8 +39,9 @@ class Runner:
         self._storage = open_storage(setup.storage)
         # Jobs come in runs on one dataset, and mapping its pages again is a real cost.
         self._open_table = lru_cache(maxsize=1)(Table.open)
+        self._scratch = self._storage.new_scratch_folder()
         self._has_rested = False
-        gc.freeze()
+        machine.calm_garbage_collector()
 
     @contextmanager
     def running(self, assignment: Assignment, progress: Progress) -> Iterator[Report]:
@@ -62,14 +65,13 @@ class Runner:
 
     def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:
         storage = self._storage
-        scratch = afterwards.enter_context(storage.staging())
-        scratch.mkdir()
+        afterwards.callback(self._empty_scratch)
         model = run(
             CATALOG[assignment.algorithm],
             self._parameters(assignment),
             self._open_table(afterwards.enter_context(storage.holding(assignment.table))),
             {field: Model.open(storage.fetch(key)) for field, key in assignment.sources.items()},
-            scratch,
+            self._scratch,
             Limits(**assignment.limits),
             progress,
         )
@@ -81,6 +83,10 @@ class Runner:
         model.save(staged)
         storage.publish(staged, assignment.model)
         return model
+
+    def _empty_scratch(self) -> None:
+        for left in self._scratch.glob("*"):
+            disk.remove(left)
 
     def _parameters(self, assignment: Assignment) -> JobParameters:
         values = assignment.parameters

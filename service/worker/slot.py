@@ -1,4 +1,4 @@
-"""A slot runs the jobs of one lane, one at a time, on its own compute process."""
+"""A slot sees the jobs of one lane through: claim, supervise, record."""
 
 import asyncio
 import logging
@@ -13,9 +13,11 @@ from redis.exceptions import RedisError
 
 from service.contract.problem import Problem, ProblemError
 from service.store.attempt import Attempt, Refusal
+from service.store.database import Lane
 from service.store.records import JobRecord
 from service.store.store import Store
 from service.worker.child import Child
+from service.worker.crew import Crew
 from service.worker.messages import PULSE_SECONDS, Assignment, Report
 
 Answer = TypeVar("Answer")
@@ -29,16 +31,15 @@ class Slot:
     def __init__(
         self,
         store: Store,
-        child: Child,
-        stopping: asyncio.Future[None],
+        crew: Crew,
+        lane: Lane,
         *,
         memory_bytes: int,
         lease_seconds: float,
     ) -> None:
         self._store = store
-        self._child = child
-        self._turn = asyncio.Lock()
-        self._stopping = stopping
+        self._crew = crew
+        self._lane = lane
         self._memory_bytes = memory_bytes
         self._lease_seconds = lease_seconds
 
@@ -57,12 +58,12 @@ class Slot:
         take_over = False
         while True:
             attempt = self._store.attempt(tenant, job_id)
-            async with self._turn:
-                if not await self._child_is_ready():
+            async with self._crew.borrow(self._lane) as child:
+                if child is None:
                     return 0
                 job = await self._claim(attempt, take_over)
                 if isinstance(job, JobRecord):
-                    ending = await self._supervise(attempt, job)
+                    ending = await self._supervise(child, attempt, job)
             if take_over := job == "silent":
                 # Redis may have been the one that was away. Let a live owner be heard again.
                 await asyncio.sleep(max(self._lease_seconds / 4, 4 * PULSE_SECONDS))
@@ -75,14 +76,6 @@ class Slot:
                 if ending not in ("crashed", "stopping", "disowned"):
                     return None
 
-    async def _child_is_ready(self) -> bool:
-        """Wait for the compute process. False if the worker stops first."""
-        if not self._child.ready.is_set():
-            ready = asyncio.ensure_future(self._child.ready.wait())
-            await _first_of(ready, self._stopping)
-            ready.cancel()
-        return not self._stopping.done()
-
     async def _claim(self, attempt: Attempt, take_over: bool) -> JobRecord | Refusal:
         start = partial(
             attempt.start, memory_bytes=self._memory_bytes, silence_seconds=self._lease_seconds / 2
@@ -93,13 +86,15 @@ class Slot:
         return await self._insist(lambda: start(take_over=False))
 
     async def _supervise(
-        self, attempt: Attempt, job: JobRecord
+        self, child: Child, attempt: Attempt, job: JobRecord
     ) -> Report | Literal["crashed", "postponed", "disowned", "stopping", "timed out"]:
-        outcome = self._child.run(_assignment(job, attempt))
-        disowned = asyncio.create_task(self._beat_while_owner(attempt))
+        outcome = child.run(_assignment(job, attempt))
+        disowned = asyncio.create_task(self._beat_while_owner(child, attempt))
         try:
-            await _first_of(
-                outcome, disowned, self._stopping, seconds=job.submission.timeout_seconds
+            await asyncio.wait(
+                [outcome, disowned, self._crew.stopping],
+                timeout=job.submission.timeout_seconds,
+                return_when=asyncio.FIRST_COMPLETED,
             )
             if outcome.done():
                 report = outcome.result()
@@ -108,17 +103,17 @@ class Slot:
                 return "postponed" if report.event == "postponed" else report
             if disowned.done():
                 return "disowned"
-            return "stopping" if self._stopping.done() else "timed out"
+            return "stopping" if self._crew.stopping.done() else "timed out"
         finally:
             disowned.cancel()
             if not outcome.done():
-                self._child.kill()
+                child.kill()
 
-    async def _beat_while_owner(self, attempt: Attempt) -> None:
+    async def _beat_while_owner(self, child: Child, attempt: Attempt) -> None:
         while True:
             await asyncio.sleep(PULSE_SECONDS)
             with suppress(RedisError):
-                if not await attempt.beat(self._child.progress):
+                if not await attempt.beat(child.progress):
                     return
 
     async def _record(self, attempt: Attempt, job: JobRecord, ending: Report | str) -> None:
@@ -150,14 +145,9 @@ class Slot:
             try:
                 return await call()
             except RedisError:
-                if self._stopping.done():
+                if self._crew.stopping.done():
                     raise
                 await asyncio.sleep(PULSE_SECONDS)
-
-
-async def _first_of(*futures: Awaitable[object], seconds: float | None = None) -> None:
-    waited = [asyncio.ensure_future(future) for future in futures]
-    await asyncio.wait(waited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 
 def _assignment(job: JobRecord, attempt: Attempt) -> Assignment:

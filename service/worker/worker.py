@@ -14,6 +14,7 @@ from pathlib import Path
 import docket
 from redis.exceptions import RedisError
 
+from service.process import machine
 from service.process.tether import Tethered, python_command
 from service.store.database import LANES, PATIENCE_SECONDS, Lane
 from service.store.fleet import Offer
@@ -21,12 +22,12 @@ from service.store.queue import TASK
 from service.store.records import new_id
 from service.store.storage import StorageSettings
 from service.store.store import Store, open_store
-from service.worker.child import Child
+from service.worker.crew import Crew
 from service.worker.messages import MORE_TO_WARM, Setup
 from service.worker.slot import Slot
 
-# Small jobs still run one at a time, but the next is fetched and the last recorded meanwhile.
-_MESSAGES_HELD: dict[Lane, int] = {"small": 3, "large": 1}
+# While small jobs run, the next are fetched and the last recorded.
+_MESSAGES_HELD: dict[Lane, int] = {"small": 4, "large": 1}
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class WorkerSettings:
 async def run_worker(settings: WorkerSettings) -> None:
     """Run jobs until SIGTERM or SIGINT, and then hand the running ones back."""
     async with open_store(settings.redis_url, settings.storage) as store:
+        machine.calm_garbage_collector()
         await _Worker(settings, store).run()
 
 
@@ -53,9 +55,8 @@ class _Worker:
         self._settings = settings
         self._store = store
         self._name = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
-        self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         setup = Setup(settings.storage, settings.offer.threads, settings.log_level)
-        self._children = {lane: Child(setup, settings.lease_seconds) for lane in LANES}
+        self._crew = Crew(setup, settings.lease_seconds)
 
     async def run(self) -> None:
         signalled = asyncio.Event()
@@ -64,7 +65,7 @@ class _Worker:
         async with asyncio.TaskGroup() as group:
             consumers = [group.create_task(self._consume(lane)) for lane in LANES]
             chores = [
-                *(group.create_task(child.keep()) for child in self._children.values()),
+                *(group.create_task(child.keep()) for child in self._crew.children.values()),
                 group.create_task(self._store.keep_up()),
                 group.create_task(self._warm_up()),
             ]
@@ -73,7 +74,7 @@ class _Worker:
 
             # The first cancellation makes docket take no more messages and wait for its tasks.
             _cancel([advert, *consumers])
-            self._stopping.set_result(None)
+            self._crew.stop()
             await asyncio.wait([advert, *consumers], timeout=2 * PATIENCE_SECONDS)
             _cancel([*consumers, *chores])
         _log.info("Worker stopped", extra={"worker": self._name})
@@ -82,13 +83,13 @@ class _Worker:
         settings, queue = self._settings, self._store.queue.dockets[lane]
         slot = Slot(
             self._store,
-            self._children[lane],
-            self._stopping,
+            self._crew,
+            lane,
             memory_bytes=settings.offer.memory_bytes,
             lease_seconds=settings.lease_seconds,
         )
         queue.register(slot.take, names=[TASK])
-        await self._children[lane].ready.wait()
+        await self._crew.children[lane].ready.wait()
         async with docket.Worker(
             queue,
             name=self._name,
@@ -103,8 +104,7 @@ class _Worker:
     async def _advertise(self) -> None:
         """Tell the APIs, for as long as it is true, that this worker can take jobs."""
         settings, fleet = self._settings, self._store.fleet
-        for child in self._children.values():
-            await child.ready.wait()
+        await self._crew.until_ready()
         _log.info("Worker ready", extra={"worker": self._name, "threads": settings.offer.threads})
         try:
             while True:
@@ -118,8 +118,7 @@ class _Worker:
                 await fleet.withdraw(self._name)
 
     async def _warm_up(self) -> None:
-        for child in self._children.values():
-            await child.ready.wait()
+        await self._crew.until_ready()
         code = MORE_TO_WARM if self._settings.warm_up else None
         while code == MORE_TO_WARM:
             process = Tethered(python_command("service.worker.warmup"))

@@ -1,0 +1,58 @@
+"""A worker's two compute processes, and who gets which."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from service.store.database import LANES, Lane
+from service.worker.child import Child
+from service.worker.messages import Setup
+
+# Whose process, for which lane's job, in order of right. A large job never gets the small one's.
+_CLAIMS: tuple[tuple[Lane, Lane], ...] = (
+    ("large", "large"),
+    ("small", "small"),
+    ("large", "small"),
+)
+
+
+class Crew:
+    def __init__(self, setup: Setup, frozen_seconds: float) -> None:
+        self.children = {lane: Child(setup, frozen_seconds, self._hand_out) for lane in LANES}
+        self.stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._busy: set[Child] = set()
+        self._waiting: dict[Lane, deque[asyncio.Future[Child | None]]] = {
+            lane: deque() for lane in LANES
+        }
+
+    async def until_ready(self) -> None:
+        for child in self.children.values():
+            await child.ready.wait()
+
+    @asynccontextmanager
+    async def borrow(self, lane: Lane) -> AsyncIterator[Child | None]:
+        """A ready process for one job, or None once the worker is stopping."""
+        turn: asyncio.Future[Child | None] = asyncio.get_running_loop().create_future()
+        self._waiting[lane].append(turn)
+        self._hand_out()
+        try:
+            yield await turn
+        finally:
+            if not turn.cancelled() and (child := turn.result()):
+                self._busy.remove(child)
+                self._hand_out()
+
+    def stop(self) -> None:
+        self.stopping.set_result(None)
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        for owner, lane in _CLAIMS:
+            child, waiting = self.children[owner], self._waiting[lane]
+            while waiting and (waiting[0].cancelled() or self.stopping.done()):
+                if not (turn := waiting.popleft()).cancelled():
+                    turn.set_result(None)
+            if waiting and child.ready.is_set() and child not in self._busy:
+                self._busy.add(child)
+                waiting.popleft().set_result(child)
