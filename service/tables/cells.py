@@ -1,23 +1,26 @@
 """Whole Arrow columns of cells, as numbers, text or codes."""
 
+import json
+import re
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from service.tables.blocks import Array
-from service.tables.spelling import NUMBER_GAPS, TRUTH, Markers, NumberStyle, tidy
+from service.tables.spelling import NUMBER_GAPS, TEXT_GAPS, TRUTH, Markers, NumberStyle, tidy
 
 Cells: TypeAlias = Any  # an Arrow array, chunked or not
 
+_STRING = pa.string()
+_FEW_CELLS = 32
 UNREADABLE = np.inf  # stands for a cell that is neither a finite number nor a gap
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+    return bool(kind == _STRING)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -52,9 +55,7 @@ def value_text(value: object) -> str | None:
         return value
     if isinstance(value, bytes):
         return value.hex()
-    if type(value) is int:
-        return str(value)
-    return orjson.dumps(value, default=str).decode()
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def encode(cells: Cells) -> tuple[Array, list[str]]:
@@ -63,13 +64,20 @@ def encode(cells: Cells) -> tuple[Array, list[str]]:
     if text.null_count:
         text = text.fill_null("")
     encoded = joined(text.dictionary_encode())
-    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    return encoded.indices.to_numpy(), python_texts(encoded.dictionary)
+
+
+def python_texts(cells: Cells) -> list[str]:
+    """String cells as a list, with `` for null."""
+    texts: list[str] = cells.to_numpy(zero_copy_only=False).tolist()
+    return [text or "" for text in texts] if cells.null_count else texts
 
 
 def plain_numbers(cells: Cells) -> Array | None:
     """The cells as float64 if Arrow can read all of them as they stand."""
     try:
-        values: Array = joined(cells).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        cells[:_FEW_CELLS].cast(pa.float64())  # a cast is slow for each cell that fails
+        values: Array = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
     return values
@@ -77,10 +85,16 @@ def plain_numbers(cells: Cells) -> Array | None:
 
 def read_numbers(cells: Cells, style: NumberStyle, markers: Markers) -> Array:
     """The cells as float64: NaN for a gap, infinite where a cell is unreadable."""
-    values = _read_in_bulk(joined(cells), style, markers)
+    cells = joined(cells)
+    if not is_text(cells.type):
+        return markers.blank(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    values = _read_in_bulk(cells, style, markers) if len(cells) > _FEW_CELLS else None
+    if values is None and len(cells) > _FEW_CELLS * 16:
+        step = -(-len(cells) // 16)  # so that only the neighbours of an odd cell are read slowly
+        parts = (cells[start : start + step] for start in range(0, len(cells), step))
+        return np.concatenate([read_numbers(part, style, markers) for part in parts])
     if values is None:
-        codes, spellings = encode(cells)
-        values = np.array([_read_one(cell, style, markers) for cell in spellings])[codes]
+        values = np.array([_read_one(cell, style, markers) for cell in python_texts(cells)])
     return markers.blank(values)
 
 
@@ -93,22 +107,58 @@ def _read_one(cell: str, style: NumberStyle, markers: Markers) -> float:
 
 def _read_in_bulk(cells: Cells, style: NumberStyle, markers: Markers) -> Array | None:
     """The usual spellings, at Arrow's speed. None if any cell needs a closer look."""
-    if not is_text(cells.type):
-        return plain_numbers(cells)
-    if style.unit:
-        cells = pc.replace_substring(cells, style.unit, "", max_replacements=1)
-    if style.decimal == ",":
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
-    # A cast that fails is slow for each bad cell, so a few cells go first.
-    if plain_numbers(cells[:64]) is not None and (values := plain_numbers(cells)) is not None:
+    if style.decimal != "," and (values := plain_numbers(cells)) is not None:
         return values
     cells = pc.ascii_trim_whitespace(cells)
-    gaps = pc.is_in(pc.ascii_lower(cells), pa.array(NUMBER_GAPS, cells.type))
+    cells = pc.if_else(gap_mask(cells, NUMBER_GAPS, markers), None, cells)
+    if style.unit:
+        unit = re.escape(style.unit)
+        cells = pc.replace_substring_regex(cells, f"^{unit} ?| ?{unit}$", "", max_replacements=1)
+    group = {".": ",", ",": "."}.get(style.decimal or "")
+    if group and group.encode() in bytes(text_bytes(cells)):
+        pattern = rf"^[-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{style.decimal}]\d*)?$|^[^{group}]*$"
+        if not pc.all(pc.match_substring_regex(cells, pattern)).as_py():
+            return None
+        cells = pc.replace_substring(cells, group, "")
+    return plain_numbers(pc.replace_substring(cells, ",", ".") if style.decimal == "," else cells)
+
+
+def gap_mask(trimmed: Cells, usual: frozenset[str], markers: Markers) -> Cells:
+    """Which cells are null or spell a gap."""
+    gaps = pc.is_in(pc.ascii_lower(trimmed), pa.array([*usual, None], trimmed.type))
     if markers.texts:
-        gaps = pc.or_(gaps, pc.is_in(cells, pa.array(markers.texts, cells.type)))
-    return plain_numbers(pc.if_else(gaps, None, cells))
+        gaps = pc.or_(gaps, pc.is_in(trimmed, pa.array(markers.texts, trimmed.type)))
+    return gaps
+
+
+def split_vectors(cells: Cells, markers: Markers) -> Cells:
+    """Text like `[1, 2]` or `[1 2]` as lists of strings."""
+    cells = pc.ascii_trim(cells, "[] \r\n")
+    cells = pc.if_else(gap_mask(cells, TEXT_GAPS, markers), None, cells)
+    if b"," in bytes(text_bytes(cells)):
+        return pc.split_pattern(pc.replace_substring(cells, ", ", ","), ",")
+    return pc.ascii_split_whitespace(cells)
+
+
+def list_lengths(cells: Cells) -> Array:
+    lengths: Array = pc.list_value_length(cells).fill_null(0).to_numpy()
+    return lengths
+
+
+def read_vectors(cells: Cells, size: int, markers: Markers) -> Array:
+    """Lists of `size` numbers as rows; a row of NaN for a list that is null or empty."""
+    if is_text(cells.type):
+        cells = split_vectors(cells, markers)
+    flat = cells.flatten()
+    if flat.type == pa.float32():
+        values = markers.blank(flat.to_numpy(zero_copy_only=False)).reshape(-1, size)
+    else:
+        values = read_numbers(flat, NumberStyle(), markers).reshape(-1, size)
+    if len(values) == len(cells):
+        return values
+    rows = np.full((len(cells), size), np.nan)
+    rows[list_lengths(cells) > 0] = values
+    return rows
 
 
 def read_booleans(cells: Cells, markers: Markers) -> Array:
@@ -159,3 +209,10 @@ def text_bytes(cells: Cells) -> memoryview:
     _, offsets, content = cells.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     return memoryview(content or b"")[bounds[0] : bounds[-1]]
+
+
+def is_blank(cells: Cells) -> bool:
+    """Whether a chunked string column has nothing but white space."""
+    if cells[0].is_valid and cells[0].as_py().strip():
+        return False
+    return not any(bytes(text_bytes(chunk)).strip() for chunk in cells.iterchunks())

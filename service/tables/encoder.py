@@ -173,8 +173,8 @@ class Encoder:
             raise ProblemError(
                 "unknown_level",
                 f"Column {quoted(source)} holds {quoted(self.table.texts(source, unknown[:1])[0])} "
-                f"in {self.table.name_rows(unknown[:1])}, which is not among its `ordinals` "
-                f"({listing([quoted(level) for level in levels])}). List every level.",
+                f"in {self.table.describe_rows(None, unknown[:1])}, which is not among its "
+                f"`ordinals` ({listing([quoted(level) for level in levels])}). List every level.",
             )
         return np.where(codes < 0, np.nan, codes)
 
@@ -193,8 +193,8 @@ class Encoder:
                 raise ProblemError(
                     "invalid_fingerprint",
                     f"Column {quoted(source)} holds {quoted(texts[row])} in "
-                    f"{self.table.name_rows(np.array([rows.start + row]))}. Send fingerprints as "
-                    f"the model was fitted on them: strings of {length} {spelling} digits.",
+                    f"{self.table.describe_rows(None, np.array([rows.start + row]))}. The model "
+                    f"takes fingerprints as strings of {length} {spelling} digits.",
                 )
         if spelling == "hex":
             digits = (

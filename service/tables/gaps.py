@@ -9,7 +9,7 @@ from service.tables.blocks import Array
 from service.tables.encoder import Encoder
 from service.tables.messages import name_columns, quoted
 from service.tables.plan import MISSING_CHOICES, Encoding
-from service.tables.statistics import column_quantiles, column_statistics
+from service.tables.statistics import column_quantiles, weighted_statistics
 
 
 def kept_rows(
@@ -32,16 +32,16 @@ def kept_rows(
         raise ProblemError(
             "missing_values",
             f"Values are missing in {name_columns(columns)}, in "
-            f"{table.name_rows(np.flatnonzero(gaps), id_column)}. Fill them in, or fit again: "
+            f"{table.describe_rows(id_column, np.flatnonzero(gaps))}. Fill them in, or fit again: "
             + MISSING_CHOICES,
         )
     warnings = []
     if dropped.any():
-        place = table.name_rows(np.flatnonzero(dropped), id_column)
+        place = table.describe_rows(id_column, np.flatnonzero(dropped))
         message = f"Left out and labelled -1, because {reason}: {place}."
         warnings.append(Notice(code="rows_dropped", message=message))
     if fills and len(filled := np.flatnonzero((gaps > 0) & ~dropped)):
-        place = table.name_rows(filled, id_column)
+        place = table.describe_rows(id_column, filled)
         message = f"Missing values were filled in with their column's {policy} in {place}."
         warnings.append(Notice(code="values_filled", message=message))
     return (np.flatnonzero(~dropped) if dropped.any() else None), warnings
@@ -64,9 +64,11 @@ def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:
     return np.concatenate(counts), int(counted.sum()), columns
 
 
-def fill_values(x: Array, policy: MissingPolicy, encoder: Encoder, categorical: Array) -> Array:
+def fill_values(
+    x: Array, policy: MissingPolicy, encoder: Encoder, categorical: Array, weights: Array | None
+) -> Array:
     """Each feature's mean or median. A category's median is its most frequent level."""
-    statistics = column_statistics(x)
+    statistics = weighted_statistics(x, weights)
     if not statistics.count.all():
         name = encoder.recipe.columns[encoder.owners()[statistics.count.argmin()]]
         raise ProblemError(
@@ -76,7 +78,7 @@ def fill_values(x: Array, policy: MissingPolicy, encoder: Encoder, categorical: 
         )
     fill, recipe = statistics.mean.copy(), encoder.recipe
     if policy == "median":
-        fill = column_quantiles(x, [0.5], np.arange(x.shape[1]))[0]
+        fill = column_quantiles(x, [0.5], weights)[0]
         owners = encoder.owners()
         for owner, name in enumerate(recipe.columns):
             if recipe.one_hot and name in recipe.categories:

@@ -1,23 +1,137 @@
-"""Parsing an upload, once, into a dataset's folder."""
+"""Parsing an upload, once, into a dataset's folder.
+
+Readers are imported when a file needs them, so that an idle service does not hold PyArrow.
+"""
 
 import gzip
+import re
+import tempfile
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+from service.contract.dataset import FileFormat, ReadOptions, TableSummary
+from service.tables.blocks import SteadyWriter
+from service.tables.limits import Limits, empty_table, unreadable_file
+from service.tables.readers import npy
+from service.tables.sheet import Sheet, Source
+from service.tables.spelling import Markers
+from service.tables.table import Table
 
-from service.contract.dataset import ReadOptions, TableSummary
-from service.tables.inline import matrix_table
+_GZIP = b"\x1f\x8b"
+_SIGNATURES: dict[bytes, FileFormat] = {
+    b"\x93NUMPY": "npy",
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
+    b"PK\x03\x04": "xlsx",
+}
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file; save it as xlsx or CSV",
+    b"\x80\x02": "a pickle, which is never opened",
+    b"\x80\x03": "a pickle, which is never opened",
+    b"\x80\x04": "a pickle, which is never opened",
+    b"\x80\x05": "a pickle, which is never opened",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+    b"%PDF-": "a PDF",
+    b"<!DOCTYPE": "a web page",
+    b"<?xml": "XML",
+    _GZIP: "gzipped twice",
+}
+_JSON = re.compile(rb'(?:\xef\xbb\xbf)?(?:\s|(?://|```).*\n)*+(?:\{\s*["}]|\[\s*[-\d"\[\]{ntfN])')
 
 
 def ingest_file(
     upload: Path, options: ReadOptions, folder: Path, *, max_bytes: int, max_columns: int
 ) -> TableSummary:
-    """Read `upload` and write its table into the empty `folder`."""
-    content = upload.read_bytes()
-    upload.write_bytes(gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content)
-    if content.startswith(b"\x93NUMPY"):
-        table = matrix_table(np.load(upload))
-    else:
-        table = matrix_table(np.loadtxt(upload, delimiter=",", skiprows=1, ndmin=2))
-    table.save(folder)
-    return table.summary
+    """Read `upload`, which may be moved, and write its table into the empty `folder`."""
+    limits = Limits(max_bytes, max_columns)
+    limits.check_bytes(upload.stat().st_size)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        markers = Markers.parse(options.missing_values)
+        source = Source(upload, options, markers, limits, folder, Path(scratch))
+        if _head(upload).startswith(_GZIP):
+            source = replace(source, path=_gunzip(source))
+        kind = options.format or _binary_format(_head(source.path))
+        read = _read_distances if options.kind == "distances" else _read_table
+        return read(source, kind).summary
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if head := file.read(4096):
+            return head
+    raise empty_table()
+
+
+def _gunzip(source: Source) -> Path:
+    target = source.scratch / "unpacked"
+    try:
+        with gzip.open(source.path) as packed, SteadyWriter(target) as file:
+            while chunk := packed.read(1 << 20):
+                source.limits.check_bytes(file.tell() + len(chunk))
+                file.write(chunk)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise unreadable_file("gzip", "it is damaged or cut short") from None
+    return target
+
+
+def _binary_format(head: bytes) -> FileFormat | None:
+    """None for text, whose format shows only once it is decoded."""
+    for signature, description in _NOT_READ.items():
+        if head.startswith(signature):
+            raise unreadable_file("a table", f"it is {description}")
+    return next(
+        (kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)), None
+    )
+
+
+def _is_json(source: Source, kind: FileFormat | None) -> bool:
+    return kind in ("json", "jsonl") if kind else _JSON.match(_head(source.path)) is not None
+
+
+def _read_table(source: Source, kind: FileFormat | None) -> Table:
+    if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
+        return npy.store_matrix(source, array)
+    from service.tables.build import build_table
+
+    sheet = _read_sheet(source, kind)
+    return build_table(sheet, source.limits, source.markers, source.options.decimal, source.folder)
+
+
+def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet:
+    from service.tables.readers import columnar, delimited, records, text, workbook
+
+    if kind == "npy":
+        return columnar.read_array(source, npy.map_npy(source.path))
+    if kind == "parquet":
+        return columnar.read_parquet(source)
+    if kind == "arrow":
+        return columnar.read_arrow(source)
+    if kind == "xlsx":
+        return workbook.read_workbook(source)
+    source, warnings = text.as_utf8(source)
+    read = records.read_json if _is_json(source, kind) else delimited.read_delimited
+    sheet = read(source)
+    return replace(sheet, warnings=warnings + sheet.warnings)
+
+
+def _read_distances(source: Source, kind: FileFormat | None) -> Table:
+    from service.tables import distances
+    from service.tables.readers import delimited, records, text, triangle, workbook
+
+    if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
+        return distances.store_distances(source, array)
+    if kind == "xlsx":
+        return triangle.read_distances(
+            source, workbook.sheet_rows(workbook.choose_sheet(source)[0])
+        )
+    if kind in ("npy", "parquet", "arrow"):
+        return distances.store_table(
+            source, _read_table(replace(source, folder=source.scratch), kind)
+        )
+    source = text.as_utf8(source)[0]
+    read = records.json_rows if _is_json(source, kind) else delimited.delimited_rows
+    return triangle.read_distances(source, read(source))

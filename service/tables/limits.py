@@ -22,6 +22,11 @@ class Limits:
                 413,
             )
 
+    def check_shape(self, rows: int, columns: int) -> None:
+        """Every cell counts as a byte at least, even if the file does not spell it out."""
+        self.check_columns(columns)
+        self.check_bytes(rows * columns)
+
     def check_columns(self, count: int) -> None:
         check_columns(count, self.max_columns)
 

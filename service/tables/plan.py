@@ -13,7 +13,7 @@ from service.tables.blocks import BLOCK_VALUES
 from service.tables.limits import MAX_COLUMNS
 from service.tables.messages import name_columns, name_rows, quoted
 from service.tables.selection import Selection, select_columns
-from service.tables.statistics import LARGEST
+from service.tables.statistics import LARGEST, SORTED_VALUES
 from service.tables.suspicions import marker_notices
 from service.tables.table import first_identifier, matrix_width
 
@@ -46,7 +46,8 @@ class FeaturePlan:
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
     scale: Scale = "none"
     missing: MissingPolicy = "error"
-    max_columns: int = MAX_COLUMNS
+    weight_column: str | None = None
+    """Weights the statistics behind `scale` and `missing`."""
 
 
 def plan_features(
@@ -91,14 +92,14 @@ def plan_features(
         id_column=id_column,
         width=width,
         itemsize=itemsize,
-        memory_bytes=_memory_bytes(selection, summary.rows, width, parameters),
+        memory_bytes=_memory_bytes(selection, summary.rows, width, parameters, reserved),
         warnings=warnings,
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
         scale=scale,
         missing=parameters.missing,
-        max_columns=max_columns,
+        weight_column=reserved.get("weight_column"),
     )
 
 
@@ -232,15 +233,33 @@ def _dominance_notices(selection: Selection) -> list[Notice]:
     return [Notice(code="dominant_column", message=message)]
 
 
-def _memory_bytes(selection: Selection, rows: int, width: int, parameters: JobParameters) -> int:
-    """Blocks in flight, small features themselves, and what is held for each row."""
+def working_bytes(rows: int, width: int, whole_columns: int, gaps: bool) -> int:
+    """Blocks in flight, small features themselves, and what is held for each row.
+
+    `whole_columns` are those that are not read from the stored matrix, such as categories.
+    """
     blocks = min(rows * width * 8 * 6, IN_MEMORY_BYTES + 6 * 8 * max(BLOCK_VALUES, width))
-    coded = len(selection.categories) + len(selection.ordinals)
-    outside = sum(column.identifier or column.type == "datetime" for column in selection.numbers)
-    per_row = 8 * (coded + outside) + (32 if coded or outside else 0)
-    if any(column.missing for column in selection.columns):
-        per_row += 10
+    per_row = (8 * whole_columns + 32 if whole_columns else 0) + (20 if gaps else 0)
+    return blocks + rows * per_row + 200 * width
+
+
+def _memory_bytes(
+    selection: Selection,
+    rows: int,
+    width: int,
+    parameters: JobParameters,
+    reserved: Mapping[str, str],
+) -> int:
+    weighted = "weight_column" in reserved
+    whole_columns = len(selection.categories) + len(selection.ordinals)
+    whole_columns += sum(c.identifier or c.type == "datetime" for c in selection.numbers)
+    needed = working_bytes(rows, width, whole_columns, any(c.missing for c in selection.columns))
     if parameters.scale == "robust" or parameters.missing == "median":
-        blocks += 17 * min(rows * width, max(rows, 1 << 22))
-    levels = sum(_level_count(column, rows) for column in selection.categories)
-    return blocks + rows * per_row + 200 * (width + levels)
+        needed += (40 if weighted else 17) * min(rows * width, max(rows, SORTED_VALUES))
+    if weighted and learns_statistics(parameters.scale, parameters.missing):
+        needed += 32 * rows
+    return needed + 200 * sum(_level_count(column, rows) for column in selection.categories)
+
+
+def learns_statistics(scale: Scale, missing: MissingPolicy) -> bool:
+    return scale != "none" or missing in ("mean", "median")

@@ -26,10 +26,12 @@ from service.tables.plan import (
     LARGEST_FLOAT32,
     Encoding,
     FeaturePlan,
+    learns_statistics,
     not_yes_no,
+    working_bytes,
 )
 from service.tables.spelling import Markers
-from service.tables.statistics import LARGEST, column_quantiles, column_statistics
+from service.tables.statistics import LARGEST, column_quantiles, weighted_statistics
 from service.tables.table import Table
 
 
@@ -75,6 +77,11 @@ class Preparation:
         """Points in the upload's units in the scaled space, as float64."""
         scaled: Array = (np.asarray(points, np.float64) - self.offset) / self.scale
         return scaled
+
+    def memory_bytes(self, rows: int) -> int:
+        """The private memory that `apply` needs for so many rows, given a scratch folder."""
+        coded = len(self.recipe.categories) + len(self.recipe.ordinals)
+        return working_bytes(rows, len(self.offset), coded, self.missing != "error")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -157,17 +164,31 @@ def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
             "columns out of `columns`, or set `missing` to `mean` or `median`.",
         )
     x = _encode(preparation, encoder, rows, scratch, changes=plan.scale != "none")
+    weights = _frequencies(table, plan, rows)
     if plan.missing in ("mean", "median") and plan.encoding != "bits":
-        fill = fill_values(x, plan.missing, encoder, preparation.categorical)
+        fill = fill_values(x, plan.missing, encoder, preparation.categorical, weights)
         _fill_and_scale(x, fill if encoder.has_gaps else None, preparation)
         preparation = replace(preparation, fill=fill)
     if plan.scale != "none":
-        offset, scale = _fit_scaling(x, plan.scale)
+        offset, scale = _fit_scaling(x, plan.scale, weights)
         preparation = replace(preparation, offset=offset, scale=scale)
         _fill_and_scale(x, None, preparation)
         if plan.scale == "robust":
             _check_range(x, preparation, table, rows)
     return Features(x, rows, preparation, warnings)
+
+
+def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array | None:
+    """How many copies each row counts as. Fractional weights are brought to a mean of 1.
+
+    Invalid weights are ignored here: the algorithm that takes them refuses them.
+    """
+    if plan.weight_column is None or not learns_statistics(plan.scale, plan.missing):
+        return None
+    weights = table.numbers(plan.weight_column)[slice(None) if rows is None else rows]
+    if not (weights.min() >= 0 and 0 < weights.max() < LARGEST):
+        return None
+    return weights / weights[weights > 0].mean() if (weights % 1).any() else weights
 
 
 def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
@@ -264,15 +285,15 @@ def _fill_and_scale(x: Array, fill: Array | None, preparation: Preparation) -> N
                 np.divide(block - preparation.offset, preparation.scale, block, casting="same_kind")
 
 
-def _fit_scaling(x: Array, method: Scale) -> tuple[Array, Array]:
+def _fit_scaling(x: Array, method: Scale, weights: Array | None) -> tuple[Array, Array]:
     """Offset and scale. A constant column is only shifted."""
-    statistics = column_statistics(x)
+    statistics = weighted_statistics(x, weights)
     if method == "standard":
         offset, scale = statistics.mean, statistics.std
     elif method == "minmax":
         offset, scale = statistics.low, statistics.high - statistics.low
     else:
-        lower, offset, upper = column_quantiles(x, [0.25, 0.5, 0.75], np.arange(x.shape[1]))
+        lower, offset, upper = column_quantiles(x, [0.25, 0.5, 0.75], weights)
         scale = np.where(upper > lower, upper - lower, statistics.std)
     return offset, np.where(scale > 0, scale, 1.0)
 
@@ -282,7 +303,9 @@ def _check_range(x: Array, preparation: Preparation, table: Table, rows: Array |
     if not len(x) or (-limit <= x.min() and x.max() <= limit):
         return
     row, feature = divmod(int(x.argmax() if x.max() > limit else x.argmin()), x.shape[1])
-    place = table.name_rows(np.array([row if rows is None else rows[row]]), preparation.id_column)
+    place = table.describe_rows(
+        preparation.id_column, np.array([row if rows is None else rows[row]])
+    )
     raise ProblemError(
         "out_of_range",
         f"Column {quoted(preparation.features[feature])} has a value in {place} so far from the "
@@ -297,7 +320,7 @@ def _unseen_notices(encoder: Encoder, id_column: str | None) -> list[Notice]:
         Notice(
             code="unseen_category",
             message=f"Column {quoted(name)} has values that the fit did not see, such as "
-            f"{quoted(table.texts(name, rows[:1])[0])}, in {table.name_rows(rows, id_column)}. "
+            f"{quoted(table.texts(name, rows[:1])[0])}, in {table.describe_rows(id_column, rows)}. "
             "They count as different from every known value.",
         )
         for name, rows in encoder.unseen.items()

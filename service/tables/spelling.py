@@ -19,7 +19,7 @@ TRUTH = {"true": 1.0, "yes": 1.0, "t": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "
 _CURRENCY = "[$€£¥₹]"
 _AFFIXES = re.compile(
     rf"(?P<sign>[-+(]?)(?P<before>{_CURRENCY}?) ?(?P<number>.*?[\d.)-])"
-    rf"(?: ?(?P<symbol>%|{_CURRENCY}|°[CF]?|[kmc]?[gm])| (?P<word>[^\W\d][^\s\d]{{0,7}}))?"
+    rf"(?: ?(?P<symbol>%|{_CURRENCY}|°[CF]?|k?g|mg|[kmc]m)| (?P<word>[^\W\d][^\s\d]{{0,7}}))?"
 )
 _DIGITS = {
     mark: re.compile(
@@ -34,7 +34,8 @@ _UNGROUP = {
     ".": str.maketrans("", "", ", '\u2019"),
     ",": str.maketrans(",", ".", ". '\u2019"),
 }
-_LONGEST_NUMBER = 400
+_ONES = str.maketrans("023456789", "1" * 9)
+_LONGEST_NUMBER = 300
 DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[- ][A-Z][a-z]{2}[- ]\d{2,4})"
@@ -69,9 +70,23 @@ def read_digits(text: str, decimal: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def looks_numeric(cell: str) -> bool:
-    """Whether the cell is a number in any style."""
-    text, _ = split_unit(cell)
+def shapes_of(cells: list[str]) -> list[str]:
+    """The cells with every digit made 1. A column has few shapes, and they show its type."""
+    shapes = "\x1f".join(cells).translate(_ONES).split("\x1f")
+    if len(shapes) != len(cells):
+        shapes = [cell.translate(_ONES) for cell in cells]
+    return [shape[: _LONGEST_NUMBER + 1] for shape in shapes] if _is_long(shapes) else shapes
+
+
+def _is_long(cells: list[str]) -> bool:
+    return max(map(len, cells), default=0) > _LONGEST_NUMBER
+
+
+def looks_numeric(cell: str, bare: bool = False) -> bool:
+    """Whether the cell is a number in any style; if `bare`, one without a unit."""
+    text, unit = split_unit(cell)
+    if bare and unit:
+        return False
     return read_digits(text, ".") is not None or read_digits(text, ",") is not None
 
 

@@ -1,13 +1,14 @@
 """Statistics of a matrix's columns, in bounded memory and at any magnitude."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from service.tables.blocks import Array, row_blocks
 
 LARGEST = 1e140  # sums of many squares stay finite up to here, and nonzero down to its inverse
+SORTED_VALUES = 1 << 22
 _SAMPLE_ROWS = 4096
 _FOLDED_WIDTH = 1024
 
@@ -87,18 +88,55 @@ def _reduce(operation: np.ufunc, block: Array, width: int) -> Array:
     return result if len(result) == width else operation.reduce(result.reshape(-1, width))
 
 
-def column_quantiles(x: Array, quantiles: list[float], columns: Array) -> Array:
-    """(len(quantiles), len(columns)), ignoring NaN. Every column must have a value."""
-    result = np.empty((len(quantiles), len(columns)))
-    for group in row_blocks(len(columns), len(x), 1 << 22):
-        ordered = np.ascontiguousarray(x[:, columns[group]].T)
-        ordered.sort(axis=1)  # NaN goes last
-        last = np.count_nonzero(ordered == ordered, axis=1) - 1
-        each = np.arange(len(ordered))
-        position = np.multiply.outer(quantiles, last)
-        below = ordered[each, np.floor(position).astype(np.intp)].astype(np.float64)
-        above = ordered[each, np.ceil(position).astype(np.intp)]
-        result[:, group] = below + (above - below) * (position % 1)
+def weighted_statistics(x: Array, weights: Array | None) -> Statistics:
+    """As if each row were there `weights` times."""
+    plain = column_statistics(x)
+    if weights is None:
+        return plain
+    unit = np.where(plain.std > 0, plain.std, 1.0)  # keeps the squares in range
+    count, total, squares = np.zeros((3, x.shape[1]))
+    low, high = np.full((2, x.shape[1]), np.nan)
+    blocks = row_blocks(*x.shape)
+    for rows in blocks:
+        block = np.where(weights[rows, None] > 0, x[rows], np.nan)
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        count += np.einsum("i,ij->j", weights[rows], block == block)
+        total += np.einsum("i,ij->j", weights[rows], np.nan_to_num((block - plain.mean) / unit))
+    mean = np.clip(plain.mean + total / np.where(count > 0, count, 1) * unit, low, high)
+    for rows in blocks:
+        deviations = np.nan_to_num((x[rows] - mean) / unit)
+        squares += np.einsum("i,ij,ij->j", weights[rows], deviations, deviations)
+    std = np.sqrt(squares / np.maximum(count - 1, 1)) * unit
+    return replace(plain, count=count, low=low, high=high, mean=mean, std=std)
+
+
+def column_quantiles(x: Array, quantiles: list[float], weights: Array | None) -> Array:
+    """(len(quantiles), d), interpolated and ignoring NaN. Every column must have a value."""
+    result = np.empty((len(quantiles), x.shape[1]))
+    for group in row_blocks(x.shape[1], len(x), SORTED_VALUES):
+        columns = np.empty((group.stop - group.start, len(x)), x.dtype)
+        for rows in row_blocks(*x.shape):
+            columns[:, rows] = x[rows, group].T
+        if weights is None:
+            columns.sort(axis=1)  # NaN goes last
+            position = np.multiply.outer(quantiles, (columns == columns).sum(axis=1) - 1)
+            each = np.arange(len(columns))
+            below = columns[each, np.floor(position).astype(np.intp)].astype(np.float64)
+            above = columns[each, np.ceil(position).astype(np.intp)]
+            result[:, group] = below + (above - below) * (position % 1)
+        else:
+            result[:, group].T[:] = [_weighted_quantiles(c, quantiles, weights) for c in columns]
+    return result
+
+
+def _weighted_quantiles(values: Array, quantiles: list[float], weights: Array) -> Array:
+    order = np.argsort(values)
+    order = order[(weights[order] > 0) & ~np.isnan(values[order])]
+    copies = np.cumsum(weights[order])
+    position = np.multiply(quantiles, max(copies[-1] - 1, 0))
+    places = np.searchsorted(copies, [np.floor(position), np.ceil(position)], "right")
+    below, above = values[order[np.minimum(places, len(order) - 1)]].astype(np.float64)
+    result: Array = below + (above - below) * (position % 1)
     return result
 
 

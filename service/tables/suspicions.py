@@ -9,6 +9,7 @@ from service.contract.dataset import Column
 from service.tables.blocks import Array
 from service.tables.messages import name_columns, number_text
 from service.tables.statistics import Statistics
+from service.tables.table import Table
 
 _FREQUENT = 3
 
@@ -78,3 +79,25 @@ def distance_notices(x: Array, sample: Array) -> list[Notice]:
             "it with kind=distances.",
         )
     ]
+
+
+def totals_notices(table: Table) -> list[Notice]:
+    """Warn of a last row that adds up the others."""
+    rows, columns = table.summary.rows, table.summary.columns
+    if rows < 3:
+        return []
+    last = table.matrix[-1]
+    summed = [
+        abs(last[slot] - column.mean * (rows - column.missing) / 2) <= 1e-6 * abs(last[slot])
+        for column in columns[:50]
+        if column.type == "number" and column.mean and (column.distinct or rows) > 2
+        if (slot := table.slots.get(column.name)) is not None and np.isfinite(last[slot])
+    ]
+    label = table.texts(columns[0].name, slice(rows - 1, rows))[0] if any(summed) else ""
+    if "total" not in label.lower() and not (len(summed) > 1 and rows > 5 and all(summed)):
+        return []
+    message = (
+        f"The last row, {table.describe_rows(None, np.array([rows - 1]))}, is the sum of the "
+        "others, and is read as data like them. If it is a row of totals, remove it."
+    )
+    return [Notice(code="totals_row", message=message)]

@@ -11,7 +11,8 @@ A folder holds at most two files:
 import mmap
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -22,7 +23,7 @@ from pydantic import BaseModel
 from service.contract.dataset import Column, TableSummary
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array, SteadyWriter
-from service.tables.messages import name_rows, number_text, quoted
+from service.tables.messages import name_columns, name_rows, number_text, quoted
 from service.tables.spelling import Markers, NumberStyle, tidy
 
 MATRIX_FILE = "table.bin"
@@ -36,6 +37,7 @@ class _Footer(BaseModel):
     shape: list[int]
     offset: int
     has_cells: bool
+    unused_cells: list[int]
     named: bool
     missing_values: list[str]
     summary: TableSummary
@@ -62,6 +64,8 @@ class Table:
     named: bool = False
     """Whether the column names are the caller's, not `x1`, `x2`, ..."""
     markers: Markers = Markers()  # noqa: RUF009 (frozen)
+    unused_cells: list[int] = field(default_factory=list)
+    """The positions of unnamed, empty columns, which only the stored cells have."""
 
     @classmethod
     def open(cls, folder: Path) -> "Table":
@@ -73,7 +77,7 @@ class Table:
         matrix = np.ndarray(footer.shape, np.dtype(footer.dtype), content, footer.offset)
         load_cells = (lambda: map_cells(folder / CELLS_FILE)) if footer.has_cells else None
         markers = Markers(tuple(footer.missing_values))
-        return cls(footer.summary, matrix, load_cells, footer.named, markers)
+        return cls(footer.summary, matrix, load_cells, footer.named, markers, footer.unused_cells)
 
     def save(self, folder: Path) -> None:
         """Write the table into an existing folder."""
@@ -81,7 +85,8 @@ class Table:
             file.write(self.matrix.reshape(-1).data)
             self.write_footer(file)
         if self.load_cells is not None:
-            write_cells(folder / CELLS_FILE, self.cells.schema, self.cells.to_batches())
+            cells = self.load_cells()
+            write_cells(folder / CELLS_FILE, cells.schema, cells.to_batches())
 
     def write_footer(self, file: IO[bytes], offset: int = 0) -> None:
         """Complete a file that holds the matrix from `offset` on."""
@@ -91,6 +96,7 @@ class Table:
             shape=list(self.matrix.shape),
             offset=offset,
             has_cells=self.load_cells is not None,
+            unused_cells=self.unused_cells,
             named=self.named,
             missing_values=list(self.markers.texts),
             summary=self.summary,
@@ -102,7 +108,9 @@ class Table:
     def cells(self) -> Any:
         """The Arrow table of cells, with the summary's columns in order."""
         assert self.load_cells is not None
-        return self.load_cells()
+        cells, unused = self.load_cells(), set(self.unused_cells)
+        kept = [index for index in range(cells.num_columns) if index not in unused]
+        return cells.select(kept) if unused else cells
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -150,7 +158,7 @@ class Table:
             raise ProblemError(
                 "unreadable_cell",
                 f"Column {quoted(name)} holds {quoted(self.texts(name, bad[:1])[0])} in "
-                f"{self.name_rows(bad[:1])}, where {wanted} is needed. Correct the cell.",
+                f"{self.describe_rows(None, bad[:1])}, where {wanted} is needed. Correct the cell.",
             )
         return values.copy()
 
@@ -189,7 +197,7 @@ class Table:
 
         source = self._cells_of(name)
         chosen = source[rows] if isinstance(rows, slice) else cells.take(source, rows)
-        return [text or "" for text in cells.as_text(chosen).to_pylist()]
+        return cells.python_texts(cells.as_text(chosen))
 
     def row_names(self, id_column: str | None, rows: Array | None = None) -> list[str]:
         """The ids of some or all rows; their numbers, from 0, where there is no id."""
@@ -201,9 +209,15 @@ class Table:
         texts = self.texts(id_column, None if rows is None else np.asarray(rows, np.int64))
         return [text.strip() or str(row) for text, row in zip(texts, numbers, strict=True)]
 
-    def name_rows(self, rows: Array, id_column: str | None = None) -> str:
+    def id_column(self, requested: str | None) -> str | None:
+        """The column that names rows: the one requested, or else the first identifier."""
+        if requested is not None and requested not in self.positions:
+            raise unknown_column(requested, list(self.positions), "id_column")
+        return requested or first_identifier(self.summary)
+
+    def describe_rows(self, id_column: str | None, rows: Array) -> str:
         """These rows as a message names them: the first few numbers, and their ids."""
-        id_column = id_column if id_column in self.positions else first_identifier(self.summary)
+        id_column = self.id_column(id_column if id_column in self.positions else None)
         first = np.asarray(rows[:5])
         ids = None if id_column is None else self.row_names(id_column, first)
         return name_rows(first.tolist(), len(rows), ids)
@@ -223,10 +237,6 @@ def recode(codes: Array, names: Sequence[str], wanted: Sequence[str], unknown: i
 
 
 def unknown_column(name: str, known: Sequence[str], field: str | None = None) -> ProblemError:
-    from difflib import get_close_matches
-
-    from service.tables.messages import name_columns
-
     lowered = {other.lower()[:100]: other for other in known[:2000]}
     close = get_close_matches(name.lower()[:100], lowered, 1)
     hint = f" Did you mean {quoted(lowered[close[0]])}?" if close else ""
@@ -235,6 +245,13 @@ def unknown_column(name: str, known: Sequence[str], field: str | None = None) ->
         f"{f'`{field}`: there' if field else 'There'} is no column {quoted(name)}.{hint} "
         f"The table has {name_columns(known) if known else 'no columns'}.",
     )
+
+
+def map_matrix(path: Path, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0) -> Array:
+    """A read-only array in a file that is being built."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    return np.asarray(np.memmap(path, dtype, "r", offset, tuple(shape)))
 
 
 def write_cells(path: Path, schema: Any, batches: Any) -> None:

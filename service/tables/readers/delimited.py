@@ -1,0 +1,148 @@
+"""CSV, TSV and whitespace-separated text."""
+
+import codecs
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from operator import length_hint
+from typing import Any, TextIO
+
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from service.contract.problem import ProblemError
+from service.tables.limits import unreadable_file
+from service.tables.messages import name_rows
+from service.tables.readers.dialect import LONGEST_LINE, Dialect, find_dialect
+from service.tables.readers.layout import HEAD_ROWS, Layout, find_layout
+from service.tables.readers.rows import Body
+from service.tables.readers.text import not_text
+from service.tables.sheet import Sheet, Source
+
+_HEAD_CHARACTERS = 1 << 19
+_FEWEST_HEAD_LINES = 8
+
+
+def read_delimited(source: Source) -> Sheet:
+    """Arrow parses a regular body. Python's slower reader takes the rest, and names its faults."""
+    with _open(source) as file:
+        head = _head_lines(file)
+        dialect = find_dialect(head, source.options)
+        source.limits.check_columns(_fewest_cells(head, dialect))
+        rows, starts = _parse_head(head, dialect)
+        layout = find_layout(rows, source.options.header, source.markers)
+        first_line = starts[layout.start]
+        sheet = (
+            None
+            if dialect.padded_quotes
+            else _read_regular(source, dialect, layout, head[:first_line], max(map(len, head)))
+        )
+        if sheet is None:
+            file.seek(0)
+            lines = islice(_lines(file), first_line, None)
+            sheet = Body(source, layout).from_rows(dialect.rows(lines))
+    _check_last_quote(source, sheet)
+    return sheet
+
+
+def delimited_rows(source: Source) -> Iterator[list[str]]:
+    """Every row as it stands, whatever its length."""
+    with _open(source) as file:
+        dialect = find_dialect(_head_lines(file), source.options)
+        file.seek(0)
+        yield from dialect.rows(islice(_lines(file), dialect.skipped_lines, None))
+
+
+@contextmanager
+def _open(source: Source) -> Iterator[TextIO]:
+    try:
+        with source.path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeError:
+        raise not_text("UTF-8") from None
+    except csv.Error as error:
+        raise unreadable_file("delimited text", str(error)) from None
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    for line in iter(partial(file.readline, LONGEST_LINE), ""):
+        if len(line) == LONGEST_LINE:
+            raise unreadable_file("delimited text", f"a line is over {LONGEST_LINE >> 20} MiB long")
+        yield line
+
+
+def _head_lines(file: TextIO) -> list[str]:
+    lines, size = [], 0
+    for line in islice(_lines(file), HEAD_ROWS):
+        lines.append(line)
+        size += len(line)
+        if size > LONGEST_LINE or (size > _HEAD_CHARACTERS and len(lines) >= _FEWEST_HEAD_LINES):
+            break
+    controls = sum(line[:1000].count(chr(code)) for line in lines[:8] for code in range(1, 9))
+    if controls > 2:
+        raise unreadable_file("a table", "it is not text, nor one of the formats that are read")
+    return lines
+
+
+def _fewest_cells(head: list[str], dialect: Dialect) -> int:
+    """The most cells that a line certainly has, found without splitting it."""
+    if dialect.delimiter == " ":
+        return 0
+    return max((line.count(dialect.delimiter) for line in head if '"' not in line), default=0)
+
+
+def _parse_head(head: list[str], dialect: Dialect) -> tuple[list[list[str]], list[int]]:
+    """The rows in these lines, and the line on which each begins, with one more for the end."""
+    lines = iter(head[dialect.skipped_lines :])
+    rows, starts = [], [dialect.skipped_lines]
+    for row in dialect.rows(lines):
+        rows.append(row)
+        starts.append(len(head) - length_hint(lines))
+    return rows, starts
+
+
+def _read_regular(
+    source: Source, dialect: Dialect, layout: Layout, above: list[str], longest: int
+) -> Sheet | None:
+    """None unless every row has the table's width."""
+    names = [str(index) for index in range(layout.width)]
+    block_size = max(1 << 21, min(512 * longest, 64 << 20), 4 * longest)
+    with pa.OSFile(str(source.path)) as file:
+        mark = len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0
+        file.seek(mark + sum(len(line.encode()) for line in above))
+        try:
+            batches: Any = arrow_csv.open_csv(
+                file,
+                arrow_csv.ReadOptions(column_names=names, block_size=block_size),
+                arrow_csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    escape_char=dialect.escape or False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=layout.width > 1,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            return Body(source, layout).from_batches(batches)
+        except pa.ArrowInvalid:
+            return None
+
+
+def _check_last_quote(source: Source, sheet: Sheet) -> None:
+    """A quote that is never closed would swallow the remaining rows as one cell."""
+    last = sheet.cells.column(sheet.cells.num_columns - 1)[-1].as_py() or ""
+    if "\n" not in last.strip() and "\r" not in last.strip():
+        return
+    with source.path.open("rb") as file:
+        file.seek(max(0, source.path.stat().st_size - 4096))
+        if not file.read().rstrip(b"\r\n\t ,;|`").endswith(b'"'):
+            raise ProblemError(
+                "unreadable_file",
+                f"A quote in {name_rows([sheet.cells.num_rows - 1], 1)} is never closed. Close "
+                "it, or double it within a quoted cell.",
+            )

@@ -1,0 +1,80 @@
+"""Turning an upload's bytes into UTF-8."""
+
+import codecs
+from dataclasses import replace
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from service.contract.base import Notice
+from service.contract.problem import ProblemError
+from service.tables.blocks import SteadyWriter
+from service.tables.limits import unreadable_file
+from service.tables.messages import quoted
+from service.tables.sheet import Source
+
+# Left to choose among all encodings, the library takes short Western texts for rare code pages.
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_USUAL_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030"]
+_CHUNK = 1 << 20
+_SAMPLE = 1 << 14
+
+
+def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
+    """The source in UTF-8, perhaps with a byte-order mark, and a warning if that took a guess."""
+    encoding, warnings = source.options.encoding, []
+    if encoding is None:
+        match = from_bytes(_sample(source.path), cp_isolation=_USUAL_ENCODINGS, threshold=1).best()
+        if match is None:
+            raise unreadable_file("a table", "it is not text in a usual encoding")
+        encoding = match.encoding
+        if not encoding.startswith("utf"):
+            message = (
+                f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "
+                "upload it with `encoding`."
+            )
+            warnings.append(Notice(code="encoding_guessed", message=message))
+    try:
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            return source, warnings
+        return replace(source, path=_transcode(source, encoding)), warnings
+    except UnicodeError:
+        raise not_text(encoding) from None
+    except (LookupError, ValueError):
+        raise ProblemError(
+            "invalid_option",
+            f"`encoding`: {quoted(encoding)} is not known. Use a name like `utf-8` or `cp1252`.",
+        ) from None
+
+
+def not_text(encoding: str) -> ProblemError:
+    return unreadable_file("text", f"it has bytes that are not valid {encoding}")
+
+
+def _transcode(source: Source, encoding: str) -> Path:
+    target = source.scratch / "utf8"
+    with source.path.open(encoding=encoding, newline="") as text, SteadyWriter(target) as file:
+        while chunk := text.read(_CHUNK):
+            file.write(chunk.encode())
+    return target
+
+
+def _sample(path: Path) -> bytes:
+    """A small file whole; of a large one, the first lines that are more than ASCII.
+
+    It is cut only at line ends, so never within a character.
+    """
+    with path.open("rb") as file:
+        head = file.read(_SAMPLE)
+        if len(head) < _SAMPLE:
+            return head
+        if head.count(0) > _SAMPLE // 16:  # UTF-16 or UTF-32
+            return head[: head.rfind(b"\n") // 4 * 4] or head
+        file.seek(0)
+        sample = b""
+        while len(sample) < _SAMPLE and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):
+            if not chunk.isascii():
+                for line in chunk.splitlines():
+                    if len(sample) < _SAMPLE and not line.isascii():
+                        sample += line + b"\n"
+        return sample

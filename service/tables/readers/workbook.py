@@ -1,0 +1,120 @@
+"""Excel workbooks."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+from pathlib import Path
+
+import orjson
+
+from service.contract.base import Notice
+from service.contract.problem import ProblemError, listing
+from service.tables.limits import empty_table, unreadable_file
+from service.tables.messages import quoted
+from service.tables.readers.layout import HEAD_ROWS, find_layout, is_blank
+from service.tables.readers.rows import Body
+from service.tables.sheet import Sheet, Source
+from service.tables.spelling import looks_numeric
+
+_CHILD = Path(__file__).with_name("workbook_child.py")
+_BASE_MEMORY = 256 << 20
+_MEMORY_PER_BYTE = 16  # of XML; a full sheet needs about 3
+
+
+def read_workbook(source: Source) -> Sheet:
+    path, warnings = choose_sheet(source)
+    head = list(islice(sheet_rows(path), HEAD_ROWS))
+    layout = find_layout(head, source.options.header, source.markers)
+    layout.warnings.extend(warnings)
+    return Body(source, layout).from_rows(islice(sheet_rows(path), layout.start, None))
+
+
+def sheet_rows(path: Path) -> Iterator[list[str]]:
+    """A sheet's rows from the first that is not blank."""
+    with path.open("rb") as lines:
+        yield from dropwhile(is_blank, map(orjson.loads, lines))
+
+
+def choose_sheet(source: Source) -> tuple[Path, list[Notice]]:
+    """The file of rows of the sheet that was asked for, or of the only one with data."""
+    names = _extract(source)
+    paths = {name: source.scratch / f"sheet-{index}" for index, name in enumerate(names)}
+    paths = {name: path for name, path in paths.items() if path.exists()}
+    source.limits.check_bytes(sum(path.stat().st_size for path in paths.values()))
+    if source.options.sheet is not None and not paths:
+        raise ProblemError(
+            "unknown_sheet",
+            f"`sheet`: there is no sheet {quoted(source.options.sheet)}. The workbook has "
+            f"{listing(list(map(quoted, names)), 20)}.",
+        )
+    ranks = {name: _rank(path) for name, path in paths.items()}
+    best = [name for name in paths if ranks[name] == max(ranks.values()) > 0]
+    if not best:
+        raise empty_table()
+    if len(best) > 1:
+        raise ProblemError(
+            "ambiguous_sheet",
+            f"Several sheets hold data: {listing(list(map(quoted, best)), 20)}. Upload the file "
+            "with `sheet` set to one of them.",
+        )
+    others = [quoted(name) for name in paths if ranks[name] and name != best[0]]
+    message = f"Read the sheet {quoted(best[0])}, and not {listing(others)}. `sheet` picks another."
+    return paths[best[0]], [Notice(code="sheet_chosen", message=message)] if others else []
+
+
+def _rank(path: Path) -> int:
+    """0 for an empty sheet, 1 for notes, 2 for a table of text, 3 for a table with numbers."""
+    rows = [row[:100] for row in islice(sheet_rows(path), HEAD_ROWS)]
+    if sum(any(map(looks_numeric, row)) for row in rows) >= 2:
+        return 3
+    return 2 if sum(sum(map(bool, row)) > 1 for row in rows) >= 2 else min(1, len(rows))
+
+
+def _extract(source: Source) -> list[str]:
+    unpacked = _unpacked_bytes(source)
+    memory = _BASE_MEMORY + min(source.limits.max_bytes, _MEMORY_PER_BYTE * unpacked)
+    wanted = [] if source.options.sheet is None else [source.options.sheet.replace("\0", " ")]
+    command = [
+        sys.executable,
+        "-P",
+        *map(str, (_CHILD, source.path, source.scratch, memory, *wanted)),
+    ]
+    child = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    if child.returncode in (errno.ENOMEM, -signal.SIGABRT):
+        raise ProblemError(
+            "upload_too_large",
+            "Unpacked, a sheet is far larger than its file, perhaps for a stray cell far from the "
+            "table. Delete such cells, or save the sheet as CSV.",
+            413,
+        )
+    if child.returncode == errno.ENOSPC:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if child.returncode:
+        raise _not_a_workbook()
+    names: list[str] = orjson.loads(child.stdout)
+    return names
+
+
+def _unpacked_bytes(source: Source) -> int:
+    """The archive's declared size, checked against the limit and then against its content."""
+    try:
+        with zipfile.ZipFile(source.path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            source.limits.check_bytes(size)
+            methods = {member.compress_type for member in archive.infolist()}
+            if not methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED} or archive.testzip():
+                raise _not_a_workbook()
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+        raise _not_a_workbook() from None
+    return size
+
+
+def _not_a_workbook() -> ProblemError:
+    reason = "it is damaged, or another kind of zip archive (`.zip`, `.npz`); send the file inside"
+    return unreadable_file("an xlsx workbook", reason)

@@ -1,0 +1,58 @@
+"""Writes a workbook's sheets out as JSON Lines, in a process of its own with a memory limit.
+
+calamine holds a sheet as a dense grid and aborts if that cannot be allocated, so two cells in
+opposite corners would otherwise take the service down. Run as a script, to start quickly:
+
+    workbook_child.py WORKBOOK FOLDER MEMORY_BYTES [SHEET]
+
+It writes the sheet names to standard output and the rows of sheet `i` to `FOLDER/sheet-i`. Its
+exit status is an `errno` where one applies.
+"""
+
+import errno
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+
+def _text(cell: object) -> str:
+    if type(cell) is float:
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return cell.value if isinstance(cell, CellError) else str(cell)
+
+
+def _write_sheets(path: Path, folder: Path, wanted: list[str]) -> list[str]:
+    with path.open("rb") as file:
+        workbook = CalamineWorkbook.from_filelike(file)
+    sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+    for index, entry in enumerate(sheets):
+        if entry.name in wanted or (not wanted and entry.visible == SheetVisibleEnum.Visible):
+            sheet = workbook.get_sheet_by_name(entry.name)
+            with (folder / f"sheet-{index}").open("wb") as lines:
+                for row in sheet.iter_rows(preserve_errors=True) if sheet.height else ():
+                    lines.write(orjson.dumps(list(map(_text, row))) + b"\n")
+    return [sheet.name for sheet in sheets]
+
+
+def main(path: str, folder: str, memory_bytes: str, *wanted: str) -> int:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # macOS refuses this limit
+        resource.setrlimit(resource.RLIMIT_DATA, (int(memory_bytes), int(memory_bytes)))
+    try:
+        names = _write_sheets(Path(path), Path(folder), list(wanted))
+    except MemoryError:
+        return errno.ENOMEM
+    except OSError as error:
+        return error.errno or 1
+    sys.stdout.buffer.write(orjson.dumps(names))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
