@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from service.core.arrays import Floats
+from service.core.distance.nearest import block_rows, tiles_between
 from service.core.distance.panels import condensed_start
 from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
@@ -51,3 +52,48 @@ def _copy_upper(
         target = condensed[condensed_start(row, size) + left :]
         for j in range(len(source)):
             target[j] = source[j]
+
+
+def square_matrix(space: Space, scale: float, progress: Progress = unwatched) -> Floats:
+    """All distances times `scale`, as a symmetric float32 matrix. See `_narrow` for its range."""
+    matrix = np.empty((space.size, space.size), np.float32)
+    tiles = Tiles(space)
+
+    def fill(first: int, last: int) -> None:
+        for start, stop, tile in tiles.across(first, last, first, space.size):
+            _narrow(tile, scale, matrix, first, start, stop)
+            _mirror(matrix, first, last, start, stop)
+
+    each_upper_strip(tiles, fill, progress)
+    return matrix
+
+
+def matrix_rows(few: Space, many: Space, scale: float) -> Floats:
+    """Like `square_matrix`, with a row for each of `few` and a column for each of `many`."""
+    matrix = np.empty((few.size, many.size), np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        for left, right, tile in tiles_between(few, many, start, stop):
+            _narrow(tile, scale, matrix, 0, left, right)
+
+    parallel.map_blocks(fill, many.size, block_rows(few))
+    return matrix
+
+
+@kernel
+def _narrow(tile: Floats, scale: float, matrix: Floats, first: int, start: int, stop: int) -> None:
+    """Write a scaled tile into its place, capped well short of float32's overflow."""
+    for i in range(len(tile)):
+        source, target = tile[i], matrix[first + i, start:stop]
+        for j in range(len(target)):
+            target[j] = min(source[j] * scale, 1e30)
+
+
+@kernel
+def _mirror(matrix: Floats, first: int, last: int, start: int, stop: int) -> None:
+    """Copy a block's cells that lie above the diagonal to their mirror images."""
+    for column in range(start, stop):
+        target = matrix[column, first : min(last, column)]
+        source = matrix[first:, column]
+        for i in range(len(target)):
+            target[i] = source[i]

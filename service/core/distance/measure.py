@@ -13,7 +13,7 @@ from service.core.gaussian.rank import whiten
 from service.core.runtime import parallel
 from service.core.runtime.compiler import kernel
 
-_COORDINATE_CODES = {
+_PLAIN_CODES = {
     "euclidean": codes.EUCLIDEAN,
     "manhattan": codes.MANHATTAN,
     "chebyshev": codes.CHEBYSHEV,
@@ -44,8 +44,8 @@ class Measure:
 
         Only `shared_fraction` reads the numbers, to tell a row from an equal one.
         """
-        if self.metric in _COORDINATE_CODES:
-            return coordinate_space(x, _COORDINATE_CODES[self.metric])
+        if self.metric in _PLAIN_CODES:
+            return coordinate_space(x, _PLAIN_CODES[self.metric])
         if self.metric in _BIT_CODES:
             rows = _counted_words(x, first_row)
             return Space(_BIT_CODES[self.metric], rows, np.array([float(self.constant)]))

@@ -10,6 +10,7 @@ from service.core.arrays import Floats, Ints
 # is EUCLIDEAN on whitened rows, cosine and correlation are SQUARED on rows of length √½.
 SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, GOWER = range(6)
 TANIMOTO, SHARED_FRACTION, HAMMING, GIVEN = range(6, 10)
+COORDINATE_CODES = (SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI)
 
 
 class Space(NamedTuple):

@@ -1,0 +1,113 @@
+"""k-medoids on a space of any size: the whole matrix where it fits, otherwise a sample's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Ints
+from service.core.distance.matrices import square_matrix
+from service.core.distance.nearest import Nearest, nearest_rows, tiles_between
+from service.core.distance.space import SHARED_FRACTION, Space
+from service.core.medoids.refinement import refine
+from service.core.medoids.search import search_matrix
+from service.core.progress import Progress, stage, unwatched
+from service.core.spatial.duplicates import first_copies
+
+_REFINEMENTS = {"fast": 1, "balanced": 3, "thorough": 10}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Medoids:
+    """Distinct medoids, each in its own cluster. Fewer than asked for if no more would help."""
+
+    rows: Ints  # (k,)
+    nearest: Nearest
+
+    @property
+    def cost(self) -> float:
+        return float(self.nearest.distances.sum())
+
+
+def kmedoids(
+    space: Space,
+    k: int,
+    sample_size: int,
+    effort: str = "balanced",
+    seed: int = 0,
+    progress: Progress = unwatched,
+) -> Medoids:
+    """Minimise the sum of distances to the nearest of k rows.
+
+    The search holds a float32 matrix of `sample_size` (≥ k) rows. If the space has more, the
+    sample's medoids are then refined against all rows, in no more memory than that.
+    """
+    originals, scale = _originals(space), _float32_scale(space)
+    sampled = sample_size < space.size
+    random = np.random.default_rng(seed)
+    sample = np.arange(space.size)
+    if sampled:
+        sample = np.sort(random.choice(space.size, sample_size, replace=False))
+    searching = stage(progress, 0, 0.6) if sampled else progress
+
+    chosen = search_matrix(
+        square_matrix(space.take(sample) if sampled else space, scale, stage(searching, 0, 0.4)),
+        np.sort(np.unique(originals[sample], return_index=True)[1]),
+        k,
+        effort,
+        seed,
+        stage(searching, 0.4, 1),
+    )
+    found = _assign(space, originals[sample[chosen]], k, originals)
+    for turn in range(_REFINEMENTS[effort] if sampled else 0):
+        proposed = refine(space, found.rows, found.nearest, scale, sample_size**2, random)
+        refined = _assign(space, originals[proposed], k, originals)
+        if refined.cost >= found.cost:
+            break
+        found = refined
+        progress(0.6 + 0.4 * (turn + 1) / _REFINEMENTS[effort])
+    return found
+
+
+def _originals(space: Space) -> Ints:
+    """For each row, the one that may be a medoid in its stead.
+
+    Equal rows are apart under `shared_fraction`, so nothing else keeps them from both being chosen.
+    """
+    if space.code != SHARED_FRACTION:
+        return np.arange(space.size)
+    return first_copies(np.ascontiguousarray(space.rows[:, :-1])).astype(np.int64)
+
+
+def _float32_scale(space: Space) -> float:
+    """A factor that brings the distances into float32's range: 1 for all but extreme units."""
+    step = max(1, space.size // 256)
+    probes, others = space.take(np.arange(3) * space.size // 3), np.arange(0, space.size, step)
+    tiles = tiles_between(probes, space.take(others), 0, len(others))
+    seen = np.concatenate([tile[tile > 0] for _, _, tile in tiles])
+    if not len(seen) or 1e-15 < seen.max() < 1e20:
+        return 1.0
+    # Large distances may be capped, but small ones decide the answer and must not vanish.
+    largest, small = float(seen.max()), float(np.sort(seen)[len(seen) // 20])
+    return min(1 / largest, 1e300) if largest < 1 else max(1e15 / largest, min(1, 1e-10 / small))
+
+
+def _assign(space: Space, medoids: Ints, k: int, originals: Ints) -> Medoids:
+    """Label the rows. Medoids that serve none give way to the worst served rows, if there are any."""
+    medoids = np.unique(medoids)
+    nearest = nearest_rows(space.take(medoids), space)
+    serving = medoids[np.bincount(nearest.labels, minlength=len(medoids)) > 0]
+    if len(serving) < k:
+        medoids = _with_farthest(space, serving, k, nearest, originals)
+        nearest = nearest_rows(space.take(medoids), space)
+    nearest.labels[medoids] = np.arange(len(medoids))  # Gaps can put two medoids at distance 0.
+    return Medoids(medoids, nearest)
+
+
+def _with_farthest(space: Space, medoids: Ints, k: int, nearest: Nearest, originals: Ints) -> Ints:
+    rows = medoids.tolist()
+    distances = np.where(originals == np.arange(space.size), nearest.distances, 0.0)
+    while len(rows) < k and distances[farthest := int(distances.argmax())] > 0:
+        rows.append(farthest)
+        added = nearest_rows(space.take(slice(farthest, farthest + 1)), space)
+        np.minimum(distances, added.distances, out=distances)
+    return np.sort(rows)

@@ -1,0 +1,271 @@
+"""Swapping a medoid for another row, as in FasterPAM (Schubert and Rousseeuw, 2021).
+
+The matrix is float32, with one row per candidate medoid and one column per point to be served.
+Every point knows its nearest medoid and the distance to its second, so one scan of a candidate's
+row prices its swap with each of the k medoids. Many candidates are first screened together in
+float32, which is several times as fast; a swap is made only on its price in float64.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.runtime import parallel, simd
+from service.core.runtime.compiler import inline_kernel, kernel
+
+_WIDE = simd.WIDE_LANES
+_LANES = simd.VECTOR_BYTES // 8
+_ROUNDING = 1e-11  # A change below this share of the cost may be rounding error.
+_OPTIMISM = 1.0005  # Inflates screened gains by more than float32 can have lost.
+_BATCH = 6  # Points screened together, each a stream from memory.
+_SCREEN_WIDTH = 2048
+_THREADED_CELLS = 2**21
+
+
+class Service(NamedTuple):
+    """A set of medoids, and how it serves the points."""
+
+    medoids: Ints  # (k,) rows of the matrix
+    owners: Ints  # (n,) int32: the position in `medoids` of each point's nearest
+    near: Floats  # (n,) float32: the distance to it
+    backup: Floats  # (n,) float32: the distance to the second nearest, capped; see `_serve_all`
+    losses: Floats  # (k, padded with infinity): the cost of removing each medoid
+    prices: Floats  # scratch, like `losses`
+
+
+class Swapper:
+    """Medoids that move, and the best that they have been."""
+
+    def __init__(self, matrix: Floats, medoids: Ints) -> None:
+        points, slots = matrix.shape[1], -(-len(medoids) // _LANES) * _LANES
+        self.matrix = matrix
+        self.service = Service(
+            medoids.astype(np.int64),
+            np.empty(points, np.int32),
+            np.empty(points, np.float32),
+            np.empty(points, np.float32),
+            np.full(slots, np.inf),
+            np.empty(slots),
+        )
+        self.cost, self._cap = _serve_all(matrix, self.service)
+        self.best, self.least = self.service.medoids.copy(), self.cost
+
+    def return_to_best(self) -> None:
+        """Undo the swaps made since the cost was lowest."""
+        if self.least < self.cost:
+            self.service.medoids[:] = self.best
+            self.cost, self._cap = _serve_all(self.matrix, self.service)
+            self.least = self.cost
+
+    def screen(self, by_point: Floats) -> Floats:
+        """Slightly low prices for the candidates that are the columns of `by_point`.
+
+        There must be at least `simd.WIDE_LANES` of them.
+        """
+        count = by_point.shape[1]
+        prices = np.empty(count, np.float32)
+        if by_point.size < _THREADED_CELLS:
+            _screen(by_point, 0, count, self.service, prices)
+        else:
+            parallel.map_blocks(
+                lambda start, stop: _screen(by_point, start, stop, self.service, prices),
+                count,
+                min(_SCREEN_WIDTH, -(-count // (2 * _WIDE)) * _WIDE),
+            )
+        return prices
+
+    def try_swaps(self, candidates: Ints, allowances: Floats) -> int:
+        """Swap in each candidate that raises the cost by less than its allowance. Count them."""
+        swaps, self.cost, self._cap, self.least = _try_swaps(
+            self.matrix,
+            self.service,
+            candidates,
+            allowances,
+            self.cost,
+            self._cap,
+            self.least,
+            self.best,
+        )
+        return swaps
+
+
+@kernel
+def _screen(by_point: Floats, start: int, stop: int, service: Service, prices: Floats) -> None:
+    """Price columns `start` to `stop` at once, one cluster's points after another's."""
+    medoids, owners, near, backup, _, _ = service
+    heads, links = np.empty(len(medoids), np.int32), np.empty(len(near), np.int32)
+    for slot in range(len(heads)):
+        heads[slot] = -1
+    for point in range(len(near) - 1, -1, -1):
+        links[point], heads[owners[point]] = heads[owners[point]], point
+
+    count, width = by_point.shape[1], -(-(stop - start) // _WIDE) * _WIDE
+    gains, losses = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    least, batch = np.empty(width, np.float32), np.empty(_BATCH, np.int64)
+    for j in range(width):
+        least[j] = np.inf
+    for following in heads:
+        while following >= 0:
+            size = 0
+            while following >= 0 and size < _BATCH:
+                batch[size], following, size = following, links[following], size + 1
+            for j in range(0, width, _WIDE):
+                column = min(start + j, count - _WIDE)  # The last block overlaps the one before.
+                gain, loss = simd.load_wide(gains, j), simd.load_wide(losses, j)
+                for member in range(size):
+                    point = np.uint64(batch[member])
+                    distances = simd.load_wide(by_point, batch[member] * count + column)
+                    present = simd.splat_wide(near[point])
+                    fallback = simd.maximum(distances, present)
+                    gain = gain + (fallback - distances)
+                    loss = loss + (simd.minimum(fallback, simd.splat_wide(backup[point])) - present)
+                simd.store(gains, j, gain)
+                simd.store(losses, j, loss)
+        for j in range(0, width, _WIDE):
+            simd.store(least, j, simd.minimum(simd.load_wide(losses, j), simd.load_wide(least, j)))
+            simd.store(losses, j, simd.splat_wide(np.float32(0)))
+    for j in range(0, width, _WIDE):
+        gain = simd.load_wide(gains, j) * simd.splat_wide(np.float32(_OPTIMISM))
+        simd.store(prices, min(start + j, count - _WIDE), simd.load_wide(least, j) - gain)
+
+
+@kernel
+def _try_swaps(
+    matrix: Floats,
+    service: Service,
+    candidates: Ints,
+    allowances: Floats,
+    cost: float,
+    cap: float,
+    least: float,
+    best: Ints,
+) -> tuple[int, float, float, float]:
+    """Return the number of swaps and the new `cost`, `cap` and `least`. Updates `best`."""
+    swaps = 0
+    for turn, candidate in enumerate(candidates):
+        if least <= 0 or _price(matrix, candidate, service) >= allowances[turn] - _ROUNDING * cost:
+            continue
+        slot = _cheapest_slot(service, candidate)
+        if slot < 0:
+            continue
+        swaps += 1
+        cost += _swap(matrix, service, slot, candidate, cap)
+        if cost < cap / 64 or cost > cap:
+            cost, cap = _serve_all(matrix, service)
+        if cost < least:
+            least = cost
+            for slot in range(len(best)):
+                best[slot] = service.medoids[slot]
+    return swaps, cost, cap, least
+
+
+@kernel
+def _serve_all(matrix: Floats, service: Service) -> tuple[float, float]:
+    """Serve every point afresh. Return the cost, and the cap on `backup`.
+
+    No useful swap leaves a point farther away than the whole cost. Capping there keeps a remote
+    second medoid from drowning small gains, and stands in for the second medoid when k is 1.
+    """
+    medoids, owners, near, backup, losses, _ = service
+    for point in range(len(near)):
+        near[point] = backup[point] = np.inf
+    for slot in range(len(medoids)):
+        row = matrix[medoids[slot]]
+        losses[slot] = 0.0
+        for point in range(len(near)):
+            owners[point] = slot if row[point] < near[point] else owners[point]
+            backup[point] = min(backup[point], max(row[point], near[point]))
+            near[point] = min(near[point], row[point])
+    cost = 0.0
+    for point in range(len(near)):
+        cost += near[point]
+    for point in range(len(near)):
+        backup[point] = min(backup[point], 4 * cost)
+        losses[owners[point]] += np.float64(backup[point]) - near[point]
+    return cost, 4 * cost
+
+
+@inline_kernel
+def _price(matrix: Floats, candidate: int, service: Service) -> float:
+    """The least change of cost from swapping `candidate` in. Fills `service.prices` by slot."""
+    _, owners, near, backup, losses, prices = service
+    for slot in range(0, len(losses), _LANES):
+        simd.store(prices, slot, simd.load(losses, slot))
+    count, gain = len(near), 0.0
+    for block in range(0, count, _WIDE):
+        hits = _below(matrix, candidate, block, backup, False)
+        while hits:
+            point = np.uint64(block + simd.lowest_bit(hits))
+            hits &= hits - 1
+            distance, present = np.float64(matrix[candidate, point]), np.float64(near[point])
+            fallback = max(distance, present)
+            gain += fallback - distance
+            prices[np.uint32(owners[point])] -= backup[point] - fallback
+    least = simd.load(prices, 0)
+    for slot in range(_LANES, len(prices), _LANES):
+        least = simd.minimum(least, simd.load(prices, slot))
+    return float(simd.lane_min(least) - gain)
+
+
+@inline_kernel
+def _below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool) -> int:
+    """A bit for each point of a block whose distance from `row` is below its limit."""
+    count = len(limits)
+    if count < _WIDE:
+        hits = 0
+        for point in range(count):
+            distance = matrix[row, point]
+            hits |= (distance <= limits[point] if inclusive else distance < limits[point]) << point
+        return hits
+    start = min(block, count - _WIDE)  # The last block overlaps the one before.
+    distances, bounds = simd.load_wide(matrix, row * count + start), simd.load_wide(limits, start)
+    hits = simd.mask_bits(distances <= bounds if inclusive else distances < bounds)
+    return hits >> (block - start)
+
+
+@inline_kernel
+def _cheapest_slot(service: Service, candidate: int) -> int:
+    """The medoid to give up for the candidate just priced, or -1 if it is a medoid itself."""
+    medoids, prices = service.medoids, service.prices
+    cheapest = 0
+    for slot in range(len(medoids)):
+        if medoids[slot] == candidate:
+            return -1
+        if prices[slot] < prices[cheapest]:
+            cheapest = slot
+    return cheapest
+
+
+@kernel
+def _swap(matrix: Floats, service: Service, slot: int, candidate: int, cap: float) -> float:
+    """Put `candidate` in `slot`, serve the points that this concerns, and return the change."""
+    medoids, owners, near, backup, losses, _ = service
+    leaving, medoids[slot] = medoids[slot], candidate
+    # With many medoids, a point's own row of a square matrix is the closer place to read.
+    by_point = len(matrix) == len(near) and 32 * len(medoids) > len(near)
+    change = 0.0
+    for block in range(0, len(near), _WIDE):
+        bereft = _below(matrix, leaving, block, backup, True)
+        hits = bereft | _below(matrix, candidate, block, backup, False)
+        while hits:
+            bit = simd.lowest_bit(hits)
+            hits &= hits - 1
+            point = block + bit
+            owner, first, second = owners[point], near[point], backup[point]
+            losses[owner] -= np.float64(second) - first
+            change -= first
+            lost = bereft >> bit & 1
+            if lost:
+                first = second = np.float32(np.inf)
+            for other in range(0 if lost else slot, len(medoids) if lost else slot + 1):
+                distance = (
+                    matrix[point, medoids[other]] if by_point else matrix[medoids[other], point]
+                )
+                owner = other if distance < first else owner
+                first, second = min(first, distance), min(second, max(first, distance))
+            second = max(first, min(second, np.float32(cap)))
+            owners[point], near[point], backup[point] = owner, first, second
+            losses[owner] += np.float64(second) - first
+            change += first
+    return change
