@@ -1,0 +1,133 @@
+"""Silhouettes (Rousseeuw, 1987): how much nearer each row is to its cluster than to the next."""
+
+import itertools
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.clusters import cluster_means, distances_from
+from service.core.distance.nearest import block_rows, distance_sums, tiles_between
+from service.core.distance.panels import aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.space import EUCLIDEAN, SQUARED, Space, coordinate_space
+from service.core.progress import Progress, stage, unwatched
+from service.core.runtime import parallel
+from service.core.scores.cluster_sums import cluster_sums
+
+MOST_SUMS = 2**24
+"""No more (cluster, row) sums than this are held at once."""
+
+_BOUNDED_ROWS = 2000
+
+
+def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) -> Floats:
+    """Every row's exact silhouette under each of (labellings, n) labels from 0.
+
+    It is 0 for a row alone in its cluster, and for all rows where there is one cluster.
+    """
+    counts = labellings.max(axis=1).astype(np.int64) + 1
+    if len(labellings) > 1 and (space.code == SQUARED or counts.sum() * space.size > MOST_SUMS):
+        half = len(labellings) // 2
+        first = silhouettes(space, labellings[:half], stage(progress, 0, 0.5))
+        return np.vstack([first, silhouettes(space, labellings[half:], stage(progress, 0.5, 1))])
+    if len(labellings) == 1:
+        labels, bounds = labellings[0], None
+        if space.code == SQUARED or (space.code == EUCLIDEAN and space.size >= _BOUNDED_ROWS):
+            bounds = _Bounds.of(space, labels)
+            if space.code == SQUARED:
+                return _widths(bounds.own, bounds.other, labels)[None]
+        # Where it is possible, measuring each pair once costs half of all pairs, or less by BLAS.
+        worthwhile = space.size**2 / (2.5 + min(2, space.rows.shape[1] / 100))
+        if counts[0] * space.size > MOST_SUMS or (bounds and bounds.pairs < worthwhile):
+            return _by_cluster(space, labels, bounds, progress)[None]
+    return _by_pairs(space, labellings, counts, progress)
+
+
+def _widths(own: Floats, other: Floats, labels: Ints) -> Floats:
+    """From each row's mean distance to its cluster, itself included, and to the next cluster."""
+    sizes = np.bincount(labels)[labels]
+    own = own * sizes / np.maximum(sizes - 1, 1)
+    larger = np.maximum(own, other)
+    defined = (sizes > 1) & (larger > 0) & (other < np.inf)
+    widths: Floats = np.divide(other - own, larger, out=np.zeros(len(own)), where=defined)
+    return widths
+
+
+def _by_pairs(space: Space, labellings: Ints, counts: Ints, progress: Progress) -> Floats:
+    order, offsets = np.lexsort(labellings[::-1]), np.cumsum(counts) - counts
+    labellings, each = labellings[:, order], np.arange(space.size)
+    sums = cluster_sums(space.take(order), np.ascontiguousarray(labellings.T + offsets), progress)
+    widths = np.empty(labellings.shape)
+    for found, labels, offset in zip(widths, labellings, offsets, strict=True):
+        sizes = np.bincount(labels)
+        means = sums[offset : offset + len(sizes)]
+        means /= np.maximum(sizes, 1)[:, None]
+        own = means[labels, each]
+        means[labels, each] = means[sizes == 0] = np.inf
+        found[order] = _widths(own, means.min(axis=0), labels)
+    return widths
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Bounds:
+    """What the clusters' means tell, under the Euclidean distance.
+
+    A row's mean squared distance to a cluster is its squared distance to the mean plus the
+    cluster's variance. Its mean distance lies between the roots of the first term and of the sum.
+    """
+
+    means: Space  # under the squared distance
+    own: Floats  # (n,) the mean squared distance to the row's own cluster
+    other: Floats  # (n,) the least such to another cluster
+    pairs: int  # how many pairs of rows these bounds leave to be measured
+
+    @staticmethod
+    def of(space: Space, labels: Ints) -> "_Bounds":
+        sizes, squared = np.bincount(labels), space._replace(code=SQUARED)
+        means = coordinate_space(
+            np.nan_to_num(cluster_means(space.rows, labels, len(sizes))), SQUARED
+        )
+        radii = distances_from(space.rows, labels, means.rows) ** 2
+        variances = np.where(sizes, np.bincount(labels, radii) / np.maximum(sizes, 1), np.inf)
+        other = np.empty(space.size)
+
+        def bound(start: int, stop: int) -> int:
+            pairs = 0
+            for left, right, tile in tiles_between(means, squared, start, stop):
+                lower = tile[:, : right - left]
+                lower[labels[left:right], np.arange(right - left)] = np.inf
+                other[left:right] = (lower + variances[:, None]).min(axis=0)
+                pairs += int(np.count_nonzero(lower <= other[left:right], axis=1) @ sizes)
+            return pairs
+
+        pairs = sum(parallel.map_blocks(bound, space.size, block_rows(means))) + int(sizes @ sizes)
+        return _Bounds(means, radii + variances[labels], other, pairs)
+
+
+def _by_cluster(space: Space, labels: Ints, bounds: _Bounds | None, progress: Progress) -> Floats:
+    """Take one cluster at a time, against the rows whose next cluster it may be."""
+    size, sizes = space.size, np.bincount(labels)
+    panels = to_panels(space.rows if bounds else space.rows[:1])
+    own, other = np.empty(size), np.full(size, np.inf)
+    lock, finished = threading.Lock(), itertools.count(1)
+
+    def measure(cluster: int) -> None:
+        inside, rows = labels == cluster, np.arange(size)
+        if bounds:
+            lower = aligned_empty(1, padded(size))
+            fill_tile(bounds.means, cluster, cluster + 1, panels, 0, size, lower)
+            rows = np.flatnonzero(inside | (lower[0, :size] <= bounds.other))
+        members = space.take(np.flatnonzero(inside))
+        means = distance_sums(space.take(rows) if bounds else space, members) / members.size
+        own[inside] = means[inside[rows]]
+        means[inside[rows]] = np.inf
+        with lock:
+            other[rows] = np.minimum(other[rows], means)
+            progress(next(finished) / len(sizes))
+
+    large = sizes > size // 32
+    for cluster in np.flatnonzero(large).tolist():
+        measure(cluster)  # It spreads over the threads by itself.
+    parallel.map_items(measure, np.flatnonzero(~large & (sizes > 0)).tolist())
+    return _widths(own, other, labels)

@@ -1,0 +1,1 @@
+"""Clusters defined by one distance: connected components, and Butina."""
