@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 
 BINS = 10
 """The histogram's cells along each column."""
@@ -71,7 +71,7 @@ def _box(x: Floats) -> Floats:
     return box
 
 
-@kernel
+@lean_kernel
 def _locate(x: Floats, low: Floats, high: Floats, epsilon: float, rows: Ints, cells: Ints) -> int:
     """Write a hash of each row and of its cell, and return how many rows lie in the shell."""
     in_shell = 0

@@ -28,7 +28,8 @@ def survey(x: Floats, epsilon: float, seed: int = 0, progress: Progress = unwatc
     progress(0.4)
     columns = column_roles(x, len(x) - box.duplicates)
     progress(0.7)
-    random = np.random.default_rng(seed)
+    # A child stream, since data generated from the same seed would coincide with the probes.
+    random = np.random.default_rng(seed).spawn(1)[0]
     size = min(len(x), int(np.clip(_SAMPLE_VALUES // x.shape[1], *_SAMPLE_ROWS)))
     drawn = random.choice(len(x), size, replace=False)
     distinct = drawn[np.sort(np.unique(box.fingerprints[drawn], return_index=True)[1])]

@@ -95,6 +95,12 @@ def variances_of(covariances: Floats) -> Floats:
     return covariances[..., 0, :] if covariances.shape[-2] == 1 else covariances.diagonal(0, -2, -1)
 
 
+def squared_like(vectors: Floats, covariances: Floats) -> Floats:
+    """v vᵀ for each of (k, d) vectors, in the layout of `covariances`."""
+    rows = vectors[:, None, :]
+    return rows * rows if covariances.shape[1] == 1 else rows * rows.mT
+
+
 def as_matrices(covariances: Floats) -> Floats:
     """(k, d, d) matrices from covariances in either layout."""
     k, height, d = covariances.shape

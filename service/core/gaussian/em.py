@@ -22,7 +22,7 @@ from service.core.gaussian.components import (
     variances_of,
 )
 from service.core.gaussian.expectation import Sums, seconds_per_row, tally
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 LEAST_ROWS = 1e-9
 """A component whose memberships add up to less than this has died out, and no longer moves."""
@@ -174,7 +174,7 @@ def _leap(
     return None if (state.singular > third.singular).any() else state
 
 
-@kernel
+@lean_kernel
 def _move(
     counts: Floats,
     totals: Floats,

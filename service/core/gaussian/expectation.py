@@ -28,7 +28,7 @@ from service.core.gaussian.tiles import (
     store_pair,
 )
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 
 _TILE_ROWS = 128
 _BLOCK_SECONDS = 1.5e-4
@@ -72,7 +72,7 @@ def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[f
         sums = Sums(np.zeros(k), np.zeros((k, width)), np.zeros(shape))
         return _sweep(x, columns, start, stop, *density, *sums, *_NO_PLACEMENT), sums
 
-    limit = block_limit(8 * math.prod(shape))
+    limit = block_limit(8 * (k + math.prod(shape)))
     (total, sums), *others = parallel.map_blocks(
         tally_block, len(x), _block_rows(columns, density), limit
     )
@@ -193,7 +193,7 @@ def _sum_log_densities(peaks: Floats, masses: Floats, count: int) -> float:
     return total
 
 
-@kernel
+@lean_kernel
 def _share_out(
     squares: Floats, count: int, offsets: Floats, shares: Floats, peaks: Floats, masses: Floats
 ) -> None:

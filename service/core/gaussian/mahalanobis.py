@@ -8,12 +8,12 @@ lose no accuracy. Lanes past the last row hold stale values, and their results a
 from service.core.arrays import Floats
 from service.core.gaussian.tiles import LANES, PANEL, add_pair, add_scaled, store_pair
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 STRIP = 2 * PANEL
 
 
-@kernel
+@lean_kernel
 def scaled_distances(
     strips: Floats, count: int, d: int, means: Floats, scales: Floats, distances: Floats
 ) -> None:
@@ -34,7 +34,7 @@ def scaled_distances(
             store_pair(distances, target + PANEL, c, e)
 
 
-@kernel
+@lean_kernel
 def whitened_distances(
     strips: Floats, count: int, d: int, means: Floats, factors: Floats, distances: Floats
 ) -> None:
@@ -51,7 +51,7 @@ def whitened_distances(
                 add_pair(distances, j * distances.shape[1] + first, low, high)
 
 
-@kernel
+@lean_kernel
 def whiten_strips(strips: Floats, count: int, d: int, means: Floats, factors: Floats) -> None:
     """Replace each row x by factors[0] (x − means[0]), from the last column to the first."""
     for row in range((d - 1) // 4 * 4, -1, -4):

@@ -19,7 +19,7 @@ from service.core.gaussian.tiles import (
 )
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import kernel, lean_kernel
 
 _TILE_ROWS = 128
 _CENTER_SAMPLE = 128
@@ -121,7 +121,8 @@ def _sum_blocks(
         return groups, totals, scatters
 
     totals, scatters = np.zeros((k, width)), np.zeros((1 if shared else k, *shape))
-    block_rows = _TILE_ROWS * max(1, 2048 // width)
+    # A block must outweigh both a thread hand-off and the clearing of its own sums.
+    block_rows = _TILE_ROWS * max(2048 // width, 1 if diagonal else 16)
     limit = block_limit(8 * shape[0] * width)
     for groups, total, scatter in parallel.map_blocks(sum_block, count, block_rows, limit):
         totals[groups] += total
@@ -129,7 +130,7 @@ def _sum_blocks(
     return totals, scatters
 
 
-@kernel
+@lean_kernel
 def _sample_means(x: Floats, rows: Ints, bounds: Ints, centers: Floats) -> None:
     """Write the mean of a few evenly spaced rows of each group to `centers`, which are zero."""
     for group in range(len(centers)):

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.components import Components, variances_of
+from service.core.gaussian.components import Components, squared_like, variances_of
 from service.core.gaussian.moments import moments
 from service.core.gaussian.starts import regularized
 
@@ -83,7 +83,7 @@ class Moves:
         sides = 2 * self.labels + beyond
         sizes = np.bincount(sides, minlength=2 * self.k)
         places = np.cumsum(sizes > 0, dtype=np.int32) - 1
-        groups = moments(self.x, places[sides], places[-1] + 1, diagonal=self.diagonal)
+        groups = moments(self.x, places[sides], int(places[-1]) + 1, diagonal=self.diagonal)
         halves = regularized(groups, np.arange(self.x.shape[1]))
         gains = _separation(halves.take(places[::2]), halves.take(places[1::2]))
         return np.where(sizes.reshape(-1, 2).all(axis=1), gains, -np.inf)
@@ -105,8 +105,7 @@ def _separation(one: Components, other: Components) -> Floats:
     """How much likelier rows are under two normals than one, beyond what any cut would give."""
     weights = one.weights + other.weights
     share = (one.weights / weights)[:, None, None]
-    gaps = (one.means - other.means)[:, None, :]
-    between = gaps * gaps if one.covariances.shape[1] == 1 else gaps * gaps.mT
+    between = squared_like(one.means - other.means, one.covariances)
     joined = share * one.covariances + (1 - share) * (other.covariances + share * between)
     separation: Floats = weights * (_log_spread(joined) - _CUT_NORMAL)
     for part in (one, other):

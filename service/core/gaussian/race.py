@@ -7,11 +7,11 @@ long list of components and stepped together.
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats
 from service.core.gaussian.components import Components, factorize
 from service.core.gaussian.degeneracy import too_few_rows
 from service.core.gaussian.em import Likelihood, State
-from service.core.gaussian.expectation import tally_each
+from service.core.gaussian.expectation import Placement, tally_each
 
 _HEATS = (6, 6, 8)  # steps, after each of which the slower runners drop out
 _SURVIVING = 0.4
@@ -24,13 +24,13 @@ STEPS = sum(_HEATS)
 def race(
     likelihood: Likelihood,
     best: Components,
-    labels: Ints,
+    placement: Placement,
     runners: int,
     random: np.random.Generator,
 ) -> State:
-    """The winner among that many variations on `best`, which labels the rows as given."""
+    """The winner among that many variations on `best`, which places the rows as given."""
     k = len(best.weights)
-    field = _line_up(likelihood, best, labels, runners, random)
+    field = _line_up(likelihood, best, placement, runners, random)
     for steps in _HEATS:
         reached = np.zeros(runners)
         for _ in range(steps):
@@ -46,7 +46,7 @@ def race(
 def _line_up(
     likelihood: Likelihood,
     best: Components,
-    labels: Ints,
+    placement: Placement,
     runners: int,
     random: np.random.Generator,
 ) -> Components:
@@ -55,7 +55,10 @@ def _line_up(
     field = best.take(np.tile(np.arange(k), runners))
     counts = random.choice([1, 2, k], (runners, 1), p=[0.5, 0.2, 0.3])
     moved = (random.random((runners, k)).argsort(axis=1) < counts).ravel()
-    rows = random.integers(len(labels), size=np.count_nonzero(moved))
+    # Half of the draws favour the rows that are worst explained, which may be a cluster of few.
+    misfits = (placement.distances / max(placement.distances.max(), 1.0)) ** 6 + 1e-300
+    chances = (misfits / misfits.sum() + 1 / len(misfits)) / 2
+    labels, rows = placement.labels, random.choice(len(chances), np.count_nonzero(moved), p=chances)
     field.means[moved] = likelihood.x[rows[:, None], likelihood.columns]
     narrowing = random.uniform(0.15, 1, len(rows))
     if likelihood.known_weights is None:

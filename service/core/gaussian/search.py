@@ -17,7 +17,7 @@ from service.core.gaussian.climbing import Climb
 from service.core.gaussian.components import covariance_parameters
 from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
 from service.core.gaussian.em import STEP_OVERHEAD_SECONDS, Likelihood, State, Step, plain_steps
-from service.core.gaussian.expectation import place
+from service.core.gaussian.expectation import Placement, place
 from service.core.gaussian.moments import covariance, moments
 from service.core.gaussian.moves import Moves
 from service.core.gaussian.rank import whiten
@@ -115,9 +115,9 @@ class _Search:
         self.moves: Moves | None = None
 
     @cached_property
-    def labels(self) -> Ints:
-        """Under the best fit."""
-        return self._labels(self.best)
+    def placement(self) -> Placement:
+        """Of the rows under the best fit."""
+        return self._place(self.best)
 
     @cached_property
     def standardized(self) -> Floats:
@@ -139,9 +139,9 @@ class _Search:
     def _challenge(self, trial: _Trial) -> None:
         """Take a better fit, unless more of its components are the likeliest for no row."""
         if _beats(trial, self.best):
-            labels = self._labels(trial)
-            if _clusters(labels) >= _clusters(self.labels):
-                self.best, self.labels, self.moves = trial, labels, None
+            placement = self._place(trial)
+            if _clusters(placement.labels) >= _clusters(self.placement.labels):
+                self.best, self.placement, self.moves = trial, placement, None
 
     def _proposals(self) -> Iterator[State | None]:
         """Starts to try, without end. Random ones suit few components, and moves suit many."""
@@ -163,11 +163,11 @@ class _Search:
         return self._from_partition(kmeans(space, self.k, effort="fast", seed=seed).labels)
 
     def _from_move(self) -> State | None:
-        if _clusters(self.labels) < self.k:
+        if _clusters(self.placement.labels) < self.k:
             return None
         degenerate, diagonal = self.best.degenerate, self.likelihood.diagonal
         self.moves = self.moves or Moves(
-            self.standardized, self.labels, degenerate, diagonal, self.random
+            self.standardized, self.placement.labels, degenerate, diagonal, self.random
         )
         return self._from_partition(self.moves.next_partition())
 
@@ -183,7 +183,7 @@ class _Search:
         runners = int(np.clip(_RACE_SHARE * self.left / each, 1, _MOST_RUNNERS))
         self.left -= runners * each + race.STEPS * (self.step_seconds - self.pass_seconds)
         components = self.best.step.state.components
-        return race.race(self.likelihood, components, self.labels, runners, self.random)
+        return race.race(self.likelihood, components, self.placement, runners, self.random)
 
     def _try(self, start: State) -> _Trial:
         """Climb from `start` for as long as it might still win."""
@@ -209,8 +209,8 @@ class _Search:
         )
         return Climb(steps, tolerance, self.final.keeps_history, progress)
 
-    def _labels(self, trial: _Trial) -> Ints:
-        return place(self.likelihood.x, self.likelihood.columns, trial.step.state.density).labels
+    def _place(self, trial: _Trial) -> Placement:
+        return place(self.likelihood.x, self.likelihood.columns, trial.step.state.density)
 
 
 def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:

@@ -10,6 +10,7 @@ from service.core.gaussian.components import (
     as_matrices,
     constrain,
     own_components,
+    squared_like,
     variances_of,
 )
 from service.core.gaussian.em import Likelihood, State
@@ -36,7 +37,9 @@ def start_from(likelihood: Likelihood, groups: Moments, centers: Floats | None =
     start = regularized(groups, likelihood.columns)
     known_weights, known_covariances = likelihood.known_weights, likelihood.known_covariances
     if centers is not None:
-        start = start._replace(means=centers.take(likelihood.columns, axis=1))
+        means = centers.take(likelihood.columns, axis=1)
+        offsets = squared_like(means - start.means, start.covariances)
+        start = Components(start.weights, means, start.covariances + offsets)
     elif known_weights is not None or known_covariances is not None:
         start = start.take(_suited_groups(start, known_weights, known_covariances))
     covariances = constrain(start.covariances, start.weights, likelihood.covariance_type)

@@ -7,7 +7,7 @@ far the rows lie from the origin.
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 LANES = simd.VECTOR_BYTES // 8
 PANEL = 2 * LANES
@@ -32,7 +32,7 @@ def add_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
     simd.store(array, index + LANES, simd.load(array, index + LANES) + high)
 
 
-@kernel
+@lean_kernel
 def add_squares(
     tile: Floats,  # (rows, width)
     members: Ints,
@@ -65,7 +65,7 @@ def add_squares(
         add_pair(squares, place, square0, square1)
 
 
-@kernel
+@lean_kernel
 def pack_deviations(
     tile: Floats,  # (rows, width)
     members: Ints,
@@ -97,7 +97,7 @@ def pack_deviations(
         add_pair(totals, place, total0, total1)
 
 
-@kernel
+@lean_kernel
 def add_products(panels: Floats, count: int, columns: int, scatters: Floats, slot: int) -> None:
     """Add v vᵀ, for each of the first `count` packed rows v, to `scatters[slot]`.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 from service.core.spatial import kdtree
 from service.core.spatial.kdtree import STACK_SIZE, KdTree, first_leaf, squared_gap_to_point
 
@@ -85,7 +85,7 @@ def _block_points(tree: KdTree) -> int:
     return _BATCH * max(1, _BLOCK_VALUES // _BATCH // min(tree.columns.size, 2**14))
 
 
-@kernel
+@lean_kernel
 def _sum_nodes(tree: KdTree, sums: Floats) -> None:
     """Fill `Windows.sums`, children before their parents."""
     for node in range(len(sums) - 1, -1, -1):
