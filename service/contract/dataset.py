@@ -11,6 +11,7 @@ DatasetKind: TypeAlias = Literal["table", "distances"]
 FileFormat: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "npy", "parquet", "arrow", "xlsx"]
 ColumnType: TypeAlias = Literal["number", "text", "boolean", "datetime", "vector"]
 Precision: TypeAlias = Literal["float32", "float64"]
+DecimalMark: TypeAlias = Literal[".", ","]
 FingerprintSpelling: TypeAlias = Literal["binary", "hex"]
 
 
@@ -27,7 +28,7 @@ class ReadOptions(BaseModel):
     delimiter: str | None = Field(None, min_length=1, max_length=10)
     """What separates the cells of a text file: one character, or `comma`, `semicolon`, `tab` or
     `whitespace`."""
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
     """The decimal mark. The other of the two then groups thousands."""
     encoding: str | None = Field(None, min_length=1, max_length=40)
     """The encoding of a text file, such as `utf-8`, `utf-16` or `cp1252`."""
@@ -64,6 +65,10 @@ class Column(Answer):
     """Whether every number is a whole number."""
     precision: Precision | None = None
     """The floating-point type that holds the numbers exactly."""
+    decimal: DecimalMark | None = None
+    """The decimal mark, where the numbers were written as text that shows it."""
+    unit: str | None = None
+    """A unit or symbol that was written beside the numbers, and ignored."""
     distinct: int | None = None
     """The number of different values, where they are few enough to have been counted."""
     size: int | None = None

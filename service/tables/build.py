@@ -1,6 +1,7 @@
 """From a sheet of cells to a table: names, types, the matrix and the summary."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from service.contract.dataset import Column, TableSummary
+from service.contract.dataset import Column, DecimalMark, TableSummary
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks
-from service.tables.inference import Reading, infer_readings
+from service.tables.inference import Reading, infer_readings, refuse_ambiguous
 from service.tables.limits import Limits, empty_table
 from service.tables.profiles import add_faults, outside_column, stored_column, style_notices
 from service.tables.selection import names_an_identifier
@@ -26,13 +27,15 @@ def build_table(
     sheet: Sheet,
     limits: Limits,
     markers: Markers = Markers(),  # noqa: B008 (frozen)
-    decimal: str | None = None,
+    decimal: DecimalMark | None = None,
     folder: Path | None = None,
 ) -> Table:
     """Type and convert a sheet. Given the `folder` that has its cells, complete the dataset."""
     header, source, unused = _drop_padding(sheet)
     names = unique_names(header)
-    readings = infer_readings(source, names, markers, decimal)
+    readings = infer_readings(replace(sheet, cells=source), markers, decimal)
+    if folder is not None:  # `records` have no override; there, such a cell is just unreadable
+        refuse_ambiguous(readings, names)
     limits.check_columns(sum(map(_width, readings)))
 
     outside: dict[int, Column] = {}

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from service.contract.dataset import FingerprintSpelling
+from service.contract.dataset import DecimalMark, FingerprintSpelling
 from service.contract.problem import ProblemError, listing
 from service.tables.blocks import Array, row_blocks
 from service.tables.messages import name_columns, quoted
-from service.tables.spelling import Markers
+from service.tables.spelling import Markers, NumberStyle
 from service.tables.table import Table, matrix_width, recode
 
+_Rows: TypeAlias = slice | Array
 _UNSEEN = -2
 _DIGIT_VALUES = np.full(256, 255, np.uint8)
 _DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -29,6 +31,8 @@ class Recipe:
     categories: dict[str, list[str]] = field(default_factory=dict)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
+    decimal: DecimalMark | None = None
+    units: dict[str, str] = field(default_factory=dict)
     unnamed_width: int | None = None
     """The width of the fitted table, if it had no column names."""
 
@@ -56,12 +60,12 @@ class Encoder:
         """`markers` are the fitted table's `missing_values`, which hold for new rows too."""
         self.recipe, self.table, self._markers = recipe, table, markers
         self.width = 0
-        self.has_gaps = bool(markers.values)
+        self.has_gaps = not set(markers.values) <= set(table.markers.values)
         """False only if it is certain that there are none."""
         self.unseen: dict[str, Array] = {}
         """Column name to the rows whose category the recipe does not know."""
         self._runs: list[list[int]] = []  # first feature, first matrix column, length
-        self._computed: list[tuple[slice, Callable[[slice], Array]]] = []
+        self._computed: list[tuple[slice, Callable[[_Rows], Array]]] = []
         for name, sources in zip(recipe.columns, _match_columns(recipe, table), strict=True):
             width = recipe.width_of(name)
             self._bind(name, sources, slice(self.width, self.width + width))
@@ -74,15 +78,15 @@ class Encoder:
 
     def blocks(self, dtype: np.dtype[np.generic], kept: Array | None) -> Iterator[Array]:
         """The features of all rows, or of the `kept` ones, as new arrays."""
-        for rows in row_blocks(self.table.summary.rows, self.width):
-            block = self._block(rows, dtype)
-            if kept is not None:
-                first, last = np.searchsorted(kept, [rows.start, rows.stop])
-                block = block[kept[first:last] - rows.start]
-            yield block
+        if kept is None:
+            for rows in row_blocks(self.table.summary.rows, self.width):
+                yield self._block(rows, rows.stop - rows.start, dtype)
+        else:
+            for part in row_blocks(len(kept), self.width):
+                yield self._block(kept[part], part.stop - part.start, dtype)
 
-    def _block(self, rows: slice, dtype: np.dtype[np.generic]) -> Array:
-        block = np.empty((rows.stop - rows.start, self.width), dtype)
+    def _block(self, rows: _Rows, count: int, dtype: np.dtype[np.generic]) -> Array:
+        block = np.empty((count, self.width), dtype)
         with np.errstate(over="ignore"):
             for feature, slot, length in self._runs:
                 stored = self.table.matrix[rows, slot : slot + length]
@@ -108,11 +112,11 @@ class Encoder:
         else:
             each = (features.stop - features.start) // len(sources)
             for index, source in enumerate(sources):
-                self._bind_numbers(source, features.start + index * each, each)
+                self._bind_numbers(name, source, features.start + index * each, each)
 
-    def _bind_numbers(self, source: str, feature: int, length: int) -> None:
+    def _bind_numbers(self, name: str, source: str, feature: int, length: int) -> None:
         column = self.table.column(source)
-        slot = self.table.slots.get(source)
+        slot, unit = self.table.slots.get(source), self.recipe.units.get(name, "")
         if column.missing == self.table.summary.rows:
             self._bind_values(np.full(column.missing, np.nan), slice(feature, feature + length))
         elif matrix_width(column) != length:
@@ -121,10 +125,12 @@ class Encoder:
                 f"Column {quoted(source)} has {matrix_width(column)} values a row, and the model "
                 f"was fitted on {length}. Send rows like those that it was fitted on.",
             )
-        elif column.unreadable and slot is not None:
+        elif column.unreadable and (column.type == "vector" or self.table.load_cells is None):
             raise ProblemError("unreadable_cell", column.unreadable)
-        elif slot is None:
-            self._bind_values(self.table.numbers(source), slice(feature, feature + 1))
+        elif slot is None or column.unreadable or column.unit not in (None, unit):
+            # A few new rows may not show how they are written; the fitted table did.
+            values = self.table.read_numbers(source, NumberStyle(self.recipe.decimal, unit))
+            self._bind_values(self._markers.blank(values), slice(feature, feature + 1))
         else:
             self.has_gaps |= column.missing > 0
             last = self._runs[-1] if self._runs else None
@@ -147,7 +153,7 @@ class Encoder:
             self._bind_values(np.where(codes < 0, np.nan, codes), features)
             return
 
-        def indicators(rows: slice) -> Array:
+        def indicators(rows: _Rows) -> Array:
             column = codes[rows, None]
             return np.where(column < 0, np.nan, column == np.arange(len(levels)))
 
@@ -178,7 +184,7 @@ class Encoder:
             )
         return np.where(codes < 0, np.nan, codes)
 
-    def _bits(self, name: str, source: str, rows: slice) -> Array:
+    def _bits(self, name: str, source: str, rows: _Rows) -> Array:
         """Fingerprints as 0 and 1, in the order of their characters; high bit first in hex."""
         spelling, size = self.recipe.fingerprints[name], self.recipe.sizes[name]
         length, base = (size, 2) if spelling == "binary" else (size // 4, 16)
@@ -193,7 +199,7 @@ class Encoder:
                 raise ProblemError(
                     "invalid_fingerprint",
                     f"Column {quoted(source)} holds {quoted(texts[row])} in "
-                    f"{self.table.describe_rows(None, np.array([rows.start + row]))}. The model "
+                    f"{self.table.describe_rows(None, np.r_[rows][row : row + 1])}. The model "
                     f"takes fingerprints as strings of {length} {spelling} digits.",
                 )
         if spelling == "hex":

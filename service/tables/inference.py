@@ -16,11 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.contract.dataset import ColumnType, FingerprintSpelling, Precision
+from service.contract.dataset import ColumnType, DecimalMark, FingerprintSpelling, Precision
 from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.cells import Cells
 from service.tables.messages import quoted
+from service.tables.sheet import Sheet
 from service.tables.spelling import (
     DATE,
     NUMBER_GAPS,
@@ -59,10 +60,12 @@ class Reading:
     """Text, because the list in this row is not as long as the first."""
     odd_cells: int = 0
     """How many cells of a column of numbers proved not to be."""
-    mark: str | None = None
+    mark: DecimalMark | None = None
     """The decimal mark that its cells prove."""
     doubtful: str | None = None
     """A cell such as `1,234`, which is a number under either mark."""
+    ambiguous: bool = False
+    """Nothing settles what that cell means."""
 
 
 class _Shape(NamedTuple):
@@ -73,17 +76,15 @@ class _Shape(NamedTuple):
     marked: bool
 
 
-def infer_readings(
-    table: Any, names: Sequence[str], markers: Markers, decimal: str | None
-) -> list[Reading]:
-    """A reading for each column of an Arrow table."""
+def infer_readings(sheet: Sheet, markers: Markers, decimal: DecimalMark | None) -> list[Reading]:
+    """A reading for each column. `decimal` is the caller's word, if any."""
     readings = []
-    for column, sample in zip(table.columns, _samples(table), strict=True):
+    for column, sample in zip(sheet.cells.columns, _samples(sheet.cells), strict=True):
         if sample is None:
             readings.append(_typed_reading(column, markers))
         else:
             readings.append(_text_reading(column, sample, markers))
-    _settle_decimal_marks(readings, names, decimal)
+    _settle_decimal_marks(readings, decimal, sheet.typed_numbers)
     return readings
 
 
@@ -231,23 +232,32 @@ def _examine_doubtful(reading: Reading, sample: list[str]) -> None:
 
 
 def _settle_decimal_marks(
-    readings: list[Reading], names: Sequence[str], decimal: str | None
+    readings: list[Reading], decimal: DecimalMark | None, typed: bool
 ) -> None:
     """A column follows the caller, or else its own cells, or else the other columns."""
     proven = {reading.mark for reading in readings if reading.mark}
     usual = next(iter(proven)) if len(proven) == 1 else None
-    for reading, name in zip(readings, names, strict=True):
+    for reading in readings:
         if reading.type != "number":
             continue
+        doubtful = reading.doubtful or ""
         mark = decimal or reading.mark or usual
-        if mark is None and reading.doubtful and ("," in reading.doubtful or proven):
+        if typed and "." in (reading.mark or doubtful):
+            mark = "."
+        reading.ambiguous = bool(mark is None and doubtful and ("," in doubtful or proven))
+        if mark is not None:
+            reading.style = NumberStyle(mark, reading.style.unit)
+
+
+def refuse_ambiguous(readings: Sequence[Reading], names: Sequence[str]) -> None:
+    for reading, name in zip(readings, names, strict=True):
+        if reading.ambiguous:
             raise ProblemError(
                 "ambiguous_number",
-                f"Column {quoted(name)} holds {quoted(reading.doubtful)}, and nothing shows "
+                f"Column {quoted(name)} holds {quoted(reading.doubtful or '')}, and nothing shows "
                 "whether that mark is decimal or groups thousands. Upload the file with "
                 "`decimal=.` or `decimal=,` to say which mark is the decimal one.",
             )
-        reading.style = NumberStyle(mark, reading.style.unit)
 
 
 def _may_be_fingerprints(first: str, sample: list[str], markers: Markers) -> bool:

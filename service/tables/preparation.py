@@ -132,11 +132,21 @@ class Preparation:
             return Features(table.matrix, None, self, [])
         encoder = Encoder(self.recipe, table, Markers(self.missing_values))
         rows, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
-        x = _encode(self, encoder, rows, scratch, changes=self.is_scaled)
-        _fill_and_scale(x, self.fill if encoder.has_gaps else None, self)
+        x = self._transform(encoder, rows, scratch)
         if self.encoding == "numeric":
             _check_range(x, self, table, rows)
         return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column))
+
+    def sample(self, table: Table, rows: Array | None) -> Array:
+        """The features of some rows that were kept, or of all, without reading the others."""
+        return self._transform(
+            Encoder(self.recipe, table, Markers(self.missing_values)), rows, None
+        )
+
+    def _transform(self, encoder: Encoder, rows: Array | None, scratch: Path | None) -> Array:
+        x = _encode(self, encoder, rows, scratch, changes=self.is_scaled)
+        _fill_and_scale(x, self.fill if encoder.has_gaps else None, self)
+        return x
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -193,6 +203,7 @@ def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array |
 
 def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
     columns = [table.column(name) for name in plan.columns]
+    marks = {column.decimal for column in columns if column.decimal}
     recipe = Recipe(
         columns=plan.columns,
         one_hot=plan.encoding != "mixed",
@@ -204,6 +215,8 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
         categories={name: table.levels(name)[1] for name in plan.categories},
         ordinals=plan.ordinals,
         fingerprints=plan.fingerprints,
+        decimal=marks.pop() if len(marks) == 1 else None,
+        units={column.name: column.unit for column in columns if column.unit},
         unnamed_width=None if table.named else len(table.summary.columns),
     )
     widths = [recipe.width_of(name) for name in plan.columns]
@@ -240,7 +253,8 @@ def _encode(
             _pack(block, words, preparation.features) for block in encoder.blocks(dtype, rows)
         )
         return _collect(packed, (count, words), np.dtype(np.uint64), scratch)
-    if encoder.is_whole_matrix and matrix.dtype == dtype and not (changes or encoder.has_gaps):
+    as_stored = encoder.is_whole_matrix and matrix.dtype == dtype and rows is None
+    if as_stored and not (changes or encoder.has_gaps):
         return matrix
     return _collect(encoder.blocks(dtype, rows), (count, encoder.width), dtype, scratch)
 

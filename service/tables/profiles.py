@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from service.contract.base import Notice
-from service.contract.dataset import Column
+from service.contract.dataset import Column, DecimalMark
 from service.tables import cells
 from service.tables.blocks import Array, row_blocks
 from service.tables.cells import Cells
@@ -122,6 +122,8 @@ def stored_column(
         name=name,
         type=reading.type,
         precision=None if reading.type == "boolean" else reading.precision,
+        decimal=reading.style.decimal,
+        unit=reading.style.unit or None,
         size=reading.size,
         fingerprint=reading.fingerprint,
         **fields,
@@ -187,7 +189,7 @@ def _first_words(table: Table, index: int) -> list[int]:
 
 
 def style_notices(
-    names: Sequence[str], readings: Sequence[Reading], decimal: str | None
+    names: Sequence[str], readings: Sequence[Reading], decimal: DecimalMark | None
 ) -> list[Notice]:
     """Say where numbers were read in a way that their cells alone do not prove."""
     numbers = [pair for pair in zip(names, readings, strict=True) if pair[1].type == "number"]

@@ -47,6 +47,8 @@ class Sheet:
     warnings: list[Notice] = field(default_factory=list)
     padded: bool = False
     """Whether unnamed, empty columns are an artefact of the format, as in a spreadsheet."""
+    typed_numbers: bool = False
+    """Whether the format has numbers of its own, whose text here has a decimal point."""
 
 
 def batch_of(columns: Sequence[Any]) -> Any:

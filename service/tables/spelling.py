@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from service.contract.dataset import DecimalMark
 from service.tables.blocks import Array
 
 # In a column of text, `none` or `-` may well be a category; among numbers it cannot be.
@@ -137,7 +138,7 @@ def _are_region_codes(values: set[str]) -> bool:
 class NumberStyle:
     """How one column writes its numbers."""
 
-    decimal: str | None = None
+    decimal: DecimalMark | None = None
     """None where nothing shows the mark: a point is then decimal, and a comma is not read."""
     unit: str = ""
 

@@ -146,21 +146,26 @@ class Table:
             raise ProblemError("unreadable_cell", column.unreadable)
         if name in self.slots:
             return self.matrix[:, self.slots[name]].astype(np.float64)
+        return self.read_numbers(name, NumberStyle())
+
+    def read_numbers(self, name: str, style: NumberStyle) -> Array:
+        """Like `numbers`, but from the cells, which must be written in this style."""
         from service.tables import cells
 
         source = self._cells_of(name)
-        if column.type == "datetime":
+        if self.column(name).type == "datetime":
             values, wanted = cells.read_seconds(source, self.markers), "a date like 2024-01-31"
         else:
-            values = cells.read_numbers(cells.as_text(source), NumberStyle(), self.markers)
-            wanted = "a number"
+            parts = (cells.as_text(chunk) for chunk in source.iterchunks())
+            values = np.concatenate([cells.read_numbers(p, style, self.markers) for p in parts])
+            wanted = "a finite number"
         if len(bad := np.flatnonzero(np.isinf(values))):
             raise ProblemError(
                 "unreadable_cell",
                 f"Column {quoted(name)} holds {quoted(self.texts(name, bad[:1])[0])} in "
                 f"{self.describe_rows(None, bad[:1])}, where {wanted} is needed. Correct the cell.",
             )
-        return values.copy()
+        return values
 
     def levels(self, name: str) -> tuple[Array, list[str]]:
         """A column as int32 codes, -1 for gaps, and the sorted values that they stand for."""

@@ -107,7 +107,7 @@ def _declared_bytes(source: Source) -> int:
 
 
 def _sheet(source: Source, header: list[str] | None, batches: Iterable[Any]) -> Sheet:
-    return Sheet(source.store(_plain_batches(source, batches)), header)
+    return Sheet(source.store(_plain_batches(source, batches)), header, typed_numbers=True)
 
 
 def _plain_batches(source: Source, batches: Iterable[Any]) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from service.contract.dataset import ReadOptions
 from service.contract.problem import ProblemError
 from service.tables.messages import quoted
-from service.tables.spelling import looks_numeric
+from service.tables.spelling import looks_numeric, split_unit
 
 LONGEST_LINE = 64 << 20
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
@@ -84,9 +84,10 @@ def _sniff(text: str, decimal: str | None) -> str:
     """The delimiter. Only what lies outside quotes, comments and numbers can be one."""
     lines = [line for line in re.split("[\r\n]+", _QUOTED.sub("q", text)) if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "```"))] or lines
-    first, body = lines[:1], [line[:_SNIFFED_CHARACTERS] for line in lines[len(lines) // 2 :]]
+    body = [line[:_SNIFFED_CHARACTERS] for line in lines[len(lines) // 2 :]]
     body = body[:_SNIFFED_LINES]
-    if _commas_are_in_numbers(first, body, decimal):
+    headed = re.match(r"[^,\r\n]*[^\d,\r\n][^,\r\n]*(?:\r\n|\r|\n)[^\r\n]", text) is not None
+    if _commas_are_in_numbers(body, decimal == "," or headed):
         body = [line.replace(",", ".") for line in body]
     present = [mark for mark in _USUAL if sum(mark in line for line in body) * 2 > len(body)]
     if present == ["\t"] and all(" " in line for line in body) and _is_spaced(body, wholly=True):
@@ -98,17 +99,19 @@ def _sniff(text: str, decimal: str | None) -> str:
     return " " if _is_spaced(body, wholly=False) else _NOWHERE
 
 
-def _commas_are_in_numbers(first: list[str], body: list[str], decimal: str | None) -> bool:
+def _commas_are_in_numbers(body: list[str], one_column: bool) -> bool:
     """`1,5;2,5` has as many commas as a row of three cells, but is two numbers."""
     cells = [cell for line in body for cell in re.split("[;\t| ]", line)[:30] if "," in cell]
     if not cells or not all(map(looks_numeric, cells)):
         return False
     separated = all(re.search("[;\t| ]", line.strip()) for line in body)
-    return separated or decimal == "," or ("," not in first[0] and " " not in first[0].strip())
+    return separated or one_column
 
 
 def _is_spaced(body: list[str], wholly: bool) -> bool:
     """Whether white space splits the lines evenly, into cells of which some or all are numbers."""
+    if all(map(looks_numeric, body)) and len({split_unit(line)[1] for line in body} - {""}) == 1:
+        return False  # one column, such as `12 kg`
     rows = [line.split() for line in body]
     lengths = Counter(map(len, rows))
     even = bool(rows) and lengths.most_common(1)[0][1] >= 0.8 * len(rows) and max(lengths) > 1

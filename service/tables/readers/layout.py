@@ -129,8 +129,22 @@ class _Head:
             return True
         if len(cells) < self.width - 1 or not is_blank(cells[self.width :]):
             return not self._count(row, _VALUE) or self._is_followed_by_names(row)
+        if self._groups_names(row):
+            return True
         sparse = self._fullness(row) * 2 <= len(self.used) and not self._is_row_label_header(row)
         return sparse and (self._is_followed_by_names(row) or self._is_followed_by_blank(row))
+
+    def _groups_names(self, row: int) -> bool:
+        """The upper row of a two-row header: it begins at the left, and has gaps."""
+        above, below = self.kinds[row], self.kinds.get(row + 1)
+        return (
+            below is not None
+            and bool(self.valued and self.used)
+            and above[self.used[0]] == _WORD
+            and all(below[column] == _WORD for column in self.used)
+            and any(above[column] == _EMPTY for column in self.used)
+            and _VALUE not in above
+        )
 
     def _is_row_label_header(self, row: int) -> bool:
         return len(self.used) == 2 and self.kinds[row][self.used[0]] == _EMPTY
@@ -219,7 +233,11 @@ class _Head:
     def _counts_up(self, row: int) -> bool:
         """Whether the row ascends and the data is clearly of another kind."""
         others = [index for index in self.body if index != row]
-        if not others or not self._ascends(row) or any(map(self._ascends, others[:10])):
+        if (
+            not others
+            or not self._ascends(row)
+            or sum(map(self._ascends, others[:9])) * 2 > len(others[:9])
+        ):
             return False
         numbers, data = self._numbers(row), [n for i in others for n in self._numbers(i)]
         if len(numbers) >= 8 or self.kinds[row][0] == _EMPTY:

@@ -36,7 +36,9 @@ _TYPES = {
 def records_sheet(records: list[dict[str, Any]], limits: Limits) -> Sheet:
     """Objects as a sheet in memory. A key that an object lacks is a gap."""
     columns = _record_columns(records, limits)
-    return Sheet(pa.Table.from_batches([batch_of(list(columns.values()))]), list(columns))
+    return Sheet(
+        pa.Table.from_batches([batch_of(list(columns.values()))]), list(columns), typed_numbers=True
+    )
 
 
 def read_json(source: Source) -> Sheet:
@@ -187,7 +189,7 @@ def _read_rows(source: Source, rows: Iterator[Any]) -> Sheet:
                 writer.write_batch(batch)
     types = {key: _common_type(found) for key, found in keys.items()}
     stored = source.store(_unified_batches(pa.memory_map(str(spool)), types))
-    return Sheet(stored, list(keys) if isinstance(model, dict) else header)
+    return Sheet(stored, list(keys) if isinstance(model, dict) else header, typed_numbers=True)
 
 
 def _header(first: list[Any], wanted: bool | None) -> list[str] | None:

@@ -1,6 +1,7 @@
 """Turning an upload's bytes into UTF-8."""
 
 import codecs
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from service.tables.limits import unreadable_file
 from service.tables.messages import quoted
 from service.tables.sheet import Source
 
-# Left to choose among all encodings, the library takes short Western texts for rare code pages.
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_USUAL_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030"]
+# The encodings to choose from, each with a handicap on the library's measure of garbled text.
+# Without one, it takes a few Western accents for Cyrillic or Chinese, even in valid UTF-8.
+_HANDICAPS = {"utf_8": -1.0, "utf_16": -1.0, "utf_32": -1.0, "cp1252": 0.0}
+_HANDICAPS |= dict.fromkeys(["cp1251", "cp932", "gb18030"], 0.6)
+_HANDICAPS |= dict.fromkeys(["utf_16_le", "utf_16_be"], 1.0)
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 14
 
@@ -24,10 +27,12 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
     """The source in UTF-8, perhaps with a byte-order mark, and a warning if that took a guess."""
     encoding, warnings = source.options.encoding, []
     if encoding is None:
-        match = from_bytes(_sample(source.path), cp_isolation=_USUAL_ENCODINGS, threshold=1).best()
-        if match is None:
+        matches = from_bytes(
+            _sample(source.path), cp_isolation=list(_HANDICAPS), threshold=math.inf
+        )
+        if not matches:
             raise unreadable_file("a table", "it is not text in a usual encoding")
-        encoding = match.encoding
+        encoding = min(matches, key=lambda match: match.chaos + _HANDICAPS[match.encoding]).encoding
         if not encoding.startswith("utf"):
             message = (
                 f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "

@@ -10,11 +10,11 @@ import pyarrow as pa
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter
 from service.tables.distances import bad_cell, invalid_distances, store_distances
-from service.tables.inference import infer_readings
+from service.tables.inference import infer_readings, refuse_ambiguous
 from service.tables.limits import empty_table
 from service.tables.messages import quoted
 from service.tables.readers.layout import is_blank, is_remark, skipped_notice
-from service.tables.sheet import Source, batch_of
+from service.tables.sheet import Sheet, Source, batch_of
 from service.tables.spelling import NumberStyle, looks_numeric, tidy
 from service.tables.table import Table, map_matrix
 
@@ -71,7 +71,8 @@ def _find_names(head: list[list[str]], header: bool | None) -> tuple[bool, bool]
     words = sum(not looks_numeric(cell) for cell in first[1:] if cell.strip() not in ("-", "NA"))
     if header is None and (words or not first[0].strip()):
         header = True
-    labelled = not looks_numeric(head[-1][0]) and len(head[-1]) > 1
+    corner = head[-1][0].strip()
+    labelled = bool(corner) and not looks_numeric(corner) and len(head[-1]) > 1
     for skip in (0, 1) if header is None else (int(header),):
         for shift in (1,) if labelled else (0, 1):
             diagonal = [row[i + shift : i + shift + 1] for i, row in enumerate(head[skip:])]
@@ -84,7 +85,9 @@ def _style(source: Source, head: list[list[str]]) -> NumberStyle:
     """The decimal mark, as for any other column of numbers."""
     sample = [cell for row in head for cell in row[1:200]] or ["0"]
     table = pa.Table.from_batches([batch_of([pa.array(sample, pa.string())])])
-    return infer_readings(table, ["distances"], source.markers, source.options.decimal)[0].style
+    readings = infer_readings(Sheet(table, None), source.markers, source.options.decimal)
+    refuse_ambiguous(readings, ["distances"])
+    return readings[0].style
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def read_workbook(source: Source) -> Sheet:
     head = list(islice(sheet_rows(path), HEAD_ROWS))
     layout = find_layout(head, source.options.header, source.markers)
     layout.warnings.extend(warnings)
-    return Body(source, layout).from_rows(islice(sheet_rows(path), layout.start, None))
+    sheet = Body(source, layout).from_rows(islice(sheet_rows(path), layout.start, None))
+    return replace(sheet, typed_numbers=True)
 
 
 def sheet_rows(path: Path) -> Iterator[list[str]]:

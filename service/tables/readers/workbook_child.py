@@ -1,7 +1,7 @@
 """Writes a workbook's sheets out as JSON Lines, in a process of its own with a memory limit.
 
-calamine holds a sheet as a dense grid and aborts if that cannot be allocated, so two cells in
-opposite corners would otherwise take the service down. Run as a script, to start quickly:
+calamine holds a sheet as a dense grid, copies shared strings into it, and aborts when memory runs
+out, so a small file could otherwise take the service down. It runs as a script, to start quickly:
 
     workbook_child.py WORKBOOK FOLDER MEMORY_BYTES [SHEET]
 
@@ -16,7 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import orjson
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 
 def _text(cell: object) -> str:
@@ -48,6 +54,8 @@ def main(path: str, folder: str, memory_bytes: str, *wanted: str) -> int:
         names = _write_sheets(Path(path), Path(folder), list(wanted))
     except MemoryError:
         return errno.ENOMEM
+    except CalamineError as error:
+        return errno.ENOMEM if "limit exceeded" in str(error) else 1
     except OSError as error:
         return error.errno or 1
     sys.stdout.buffer.write(orjson.dumps(names))
