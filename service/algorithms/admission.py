@@ -1,7 +1,7 @@
 """Decide, from the parameters and the table's summary alone, whether a job may run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from service.algorithms.model import Model
@@ -64,6 +64,7 @@ def admit(
         )
         shape = Shape(summary.rows, plan.width, plan.itemsize, encoding, summary, sources)
         preparing_bytes = plan.memory_bytes
+    shape = replace(shape, memory_limit=limits.memory_bytes)
     _check_matching(spec, shape)
     parameters = check_against(spec, shape, parameters)
 

@@ -7,12 +7,15 @@ from service.algorithms.spec import Spec
 
 _MODULES = [
     "kmeans",
+    "kmedoids",
     "agglomerative",
+    "threshold",
     "hdbscan",
     "mvn",
     "gaussian_mixture",
     "soft_kmeans",
     "mean_shift",
+    "evaluate",
     "diagnose",
     "assign",
 ]

@@ -1,5 +1,6 @@
 """What a route declares about itself. Its HTTP route, flags, admission and tests follow."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -28,6 +29,7 @@ class Shape:
     encoding: Encoding
     summary: TableSummary
     sources: Mapping[str, Model]  # by the field that names each: "job_id", "match_job_id"
+    memory_limit: int = sys.maxsize  # bytes that the job may use, for defaults that adapt to it
 
 
 @dataclass(frozen=True, slots=True)

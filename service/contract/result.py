@@ -101,6 +101,41 @@ class CurvePoint(Answer):
     """Whether a component collapsed onto too few rows. Such a fit is never chosen."""
 
 
+class Scores(Answer):
+    """Criteria that judge a labelling, in the scaled space; `null` where undefined or not computed.
+
+    S_W, S_B and S_T are the scatter within clusters, between them, and in total.
+    """
+
+    sse: float | None = None
+    """The sum of squared distances from each row to its cluster's mean. Lower is better."""
+    min_variance: float | None = None
+    """Half the sum over clusters of size times mean squared distance between members, under any
+    metric. Under the Euclidean one it equals `sse`."""
+    trace_within: float | None = None
+    """The trace of S_W, which is `sse`."""
+    trace_between: float | None = None
+    """The trace of S_B. Higher is better."""
+    log_det_within: float | None = None
+    """The natural logarithm of the determinant of S_W. Lower is better."""
+    invariant_trace: float | None = None
+    """The trace of S_W⁻¹ S_B. Higher is better; no invertible linear map changes it."""
+    invariant_total: float | None = None
+    """The trace of S_T⁻¹ S_W. Lower is better; no invertible linear map changes it."""
+    det_ratio: float | None = None
+    """The determinant of S_W over that of S_T. Lower is better; no such map changes it."""
+    silhouette: float | None = None
+    """The mean silhouette, from -1 to 1. Higher is better."""
+    calinski_harabasz: float | None = None
+    """The variance between clusters over that within them. Higher is better."""
+    davies_bouldin: float | None = None
+    """The mean of each cluster's worst ratio of spread to separation. Lower is better."""
+    adjusted_rand: float | None = None
+    """Agreement with the reference on pairs of rows: 1 if complete, about 0 by chance."""
+    normalized_mutual_info: float | None = None
+    """Information shared with the reference, over the mean of both entropies; from 0 to 1."""
+
+
 class Result(Answer):
     """What a job found. Each algorithm fills the members that apply to it."""
 
@@ -173,6 +208,23 @@ class Result(Answer):
     """With `group_column`, the group that each row of `histograms` counts."""
     histograms: list[list[int]] | None = None
     """For each group, how many of its rows have each code: k counts for every subspace in turn."""
+
+    scores: Scores | None = None
+    """Criteria by name. A warning says why any is `null`."""
+    sample_size: int | None = None
+    """How many rows the silhouette or the search for medoids compared with one another."""
+    within_scatter: list[list[float]] | None = None
+    """S_W: the scatter of the rows about their clusters' means, in the scaled space."""
+    between_scatter: list[list[float]] | None = None
+    """S_B: the scatter of the clusters' means, weighted by size, in the scaled space."""
+    total_scatter: list[list[float]] | None = None
+    """S_T, the sum of those two."""
+    reference_names: list[str] | None = None
+    """The classes of the reference, in the order of the columns of `confusion`."""
+    confusion: list[list[int]] | None = None
+    """How many rows of each cluster belong to each class of the reference."""
+    majority_labels: list[str | None] | None = None
+    """Each cluster's most frequent class in the reference."""
 
     mean: list[float] | None = None
     """The mean of one normal, in the upload's units."""

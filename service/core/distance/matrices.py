@@ -12,7 +12,7 @@ from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 
 def each_upper_strip(tiles: Tiles, work: Callable[[int, int], None], progress: Progress) -> None:
@@ -41,7 +41,7 @@ def condensed_matrix(space: Space, progress: Progress = unwatched) -> Floats:
     return condensed
 
 
-@kernel
+@lean_kernel
 def _copy_upper(
     tile: Floats, first: int, start: int, stop: int, size: int, condensed: Floats
 ) -> None:
@@ -80,7 +80,7 @@ def matrix_rows(few: Space, many: Space, scale: float) -> Floats:
     return matrix
 
 
-@kernel
+@lean_kernel
 def _narrow(tile: Floats, scale: float, matrix: Floats, first: int, start: int, stop: int) -> None:
     """Write a scaled tile into its place, capped well short of float32's overflow."""
     for i in range(len(tile)):
@@ -89,7 +89,7 @@ def _narrow(tile: Floats, scale: float, matrix: Floats, first: int, start: int, 
             target[j] = min(source[j] * scale, 1e30)
 
 
-@kernel
+@lean_kernel
 def _mirror(matrix: Floats, first: int, last: int, start: int, stop: int) -> None:
     """Copy a block's cells that lie above the diagonal to their mirror images."""
     for column in range(start, stop):

@@ -11,7 +11,7 @@ from service.core.errors import UnusableDataError
 from service.core.gaussian.moments import moments
 from service.core.gaussian.rank import whiten
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _PLAIN_CODES = {
     "euclidean": codes.EUCLIDEAN,
@@ -54,7 +54,8 @@ class Measure:
         if self.metric == "mahalanobis":
             return coordinate_space(_whitened(x, self.origin, self.scaling))
         if self.metric == "gower":
-            _refuse_rows(np.isnan(x).all(axis=1), "empty_rows", "gower needs at least one value")
+            empty = np.asarray(np.isnan(x).all(axis=1))
+            _refuse_rows(empty, "empty_rows", "gower needs at least one value")
             rows = x - self.origin
             rows /= self.scaling
             return coordinate_space(rows, codes.GOWER)
@@ -116,7 +117,7 @@ def _whitened(x: Floats, mean: Floats, whitening: Floats) -> Floats:
     return rows
 
 
-@kernel
+@lean_kernel
 def _add_product(left: Floats, right: Floats, out: Floats) -> None:
     """Add `left @ right` to `out`. BLAS would round a row differently in different company."""
     for first in range(0, len(left), 16):

@@ -9,7 +9,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
 from service.core.distance.space import Space
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _TILE_VALUES = 2**17
 _SUMMED_ROWS = 4096
@@ -71,7 +71,7 @@ def distance_sums(space: Space, others: Space) -> Floats:
     return sums
 
 
-@kernel
+@lean_kernel
 def _add_rows(tile: Floats, sums: Floats) -> None:
     """Add each column's total to `sums`."""
     for line in tile:
@@ -79,7 +79,7 @@ def _add_rows(tile: Floats, sums: Floats) -> None:
             sums[j] += line[j]
 
 
-@kernel
+@lean_kernel
 def _keep_least(tile: Floats, labels: Ints, least: Floats) -> None:
     """Lower `least` to each column's minimum, and note the row that holds it."""
     for center in range(len(tile)):

@@ -9,7 +9,7 @@ from service.core.arrays import Floats
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
 from service.core.distance.space import EUCLIDEAN, SQUARED, Space
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 _BLAS_COLUMNS = 96
 _BLAS_ROWS = 256
@@ -68,7 +68,7 @@ class Tiles:
         return [(first, min(first + self.height, size)) for first in range(0, size, self.height)]
 
     def _buffer(self, height: int, width: int) -> Floats:
-        memory = getattr(self._scratch, "memory", None)
+        memory: Floats | None = getattr(self._scratch, "memory", None)
         if memory is None or len(memory) < height * width:
             memory = self._scratch.memory = aligned_empty(height * width)
         return memory[: height * width].reshape(height, width)
@@ -82,7 +82,7 @@ def _centered(rows: Floats) -> Floats:
     return centered if varying.all() else centered.compress(varying, axis=1)
 
 
-@kernel
+@lean_kernel
 def _finish_products(space: Space, norms: Floats, first: int, start: int, tile: Floats) -> None:
     """Turn dot products into distances in place, measuring anew those that cancelled."""
     code, rows, _ = space

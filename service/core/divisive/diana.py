@@ -17,11 +17,11 @@ from service.core.distance.nearest import distance_sums
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, set_slot
 from service.core.distance.space import MINKOWSKI, Space, given_space
 from service.core.progress import Progress, stage, unwatched
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import kernel, lean_kernel
 from service.core.trees.dendrogram import from_merges
 
 MATRIX_COLUMNS, MATRIX_ROWS = 48, 20_000
-"""Rows wider than this are measured once, into a condensed matrix, if they are no more than this."""
+"""Wider rows, up to this many, are measured once into a condensed matrix."""
 
 _CANCELLED = 1e-5  # Sums that have shrunk to this share are added up anew.
 _ROUNDING = 1e-12
@@ -106,7 +106,7 @@ def _split(space: Space, members: Ints, sums: Floats, panels: Floats) -> tuple[i
     return moved, across
 
 
-@kernel
+@lean_kernel
 def _keenest(
     sums: Floats, to_splinter: Floats, gone: Floats, weight: float, penalty: float
 ) -> tuple[int, float]:

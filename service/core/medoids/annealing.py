@@ -9,7 +9,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.medoids.swaps import Swapper
 from service.core.progress import Progress
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _TEMPERATURES = (1.5, 0.7, 0.3)  # in median prices of the shortlist
 
@@ -98,7 +98,7 @@ def _heat(swapper: Swapper, candidates: Candidates, random: np.random.Generator)
         swapper.try_swaps(candidates.rows[tried], allowances[tried])
 
 
-@kernel
+@lean_kernel
 def _gather(matrix: Floats, rows: Ints, by_point: Floats) -> None:
     """`by_point[:] = matrix[rows].T`, sixteen rows at a time so that cache lines are filled."""
     for first in range(0, len(rows), 16):

@@ -28,44 +28,50 @@ class Medoids:
         return float(self.nearest.distances.sum())
 
 
-def kmedoids(
-    space: Space,
-    k: int,
-    sample_size: int,
-    effort: str = "balanced",
-    seed: int = 0,
-    progress: Progress = unwatched,
-) -> Medoids:
-    """Minimise the sum of distances to the nearest of k rows.
+class MedoidSearch:
+    """Minimises the sum of distances to the nearest of k rows, for one k or many.
 
-    The search holds a float32 matrix of `sample_size` (≥ k) rows. If the space has more, the
-    sample's medoids are then refined against all rows, in no more memory than that.
+    It holds a float32 matrix of `sample_size` (≥ k) rows. If the space has more, the sample's
+    medoids are then refined against all rows, in about as much memory again.
     """
-    originals, scale = _originals(space), _float32_scale(space)
-    sampled = sample_size < space.size
-    random = np.random.default_rng(seed)
-    sample = np.arange(space.size)
-    if sampled:
-        sample = np.sort(random.choice(space.size, sample_size, replace=False))
-    searching = stage(progress, 0, 0.6) if sampled else progress
 
-    chosen = search_matrix(
-        square_matrix(space.take(sample) if sampled else space, scale, stage(searching, 0, 0.4)),
-        np.sort(np.unique(originals[sample], return_index=True)[1]),
-        k,
-        effort,
-        seed,
-        stage(searching, 0.4, 1),
-    )
-    found = _assign(space, originals[sample[chosen]], k, originals)
-    for turn in range(_REFINEMENTS[effort] if sampled else 0):
-        proposed = refine(space, found.rows, found.nearest, scale, sample_size**2, random)
-        refined = _assign(space, originals[proposed], k, originals)
-        if refined.cost >= found.cost:
-            break
-        found = refined
-        progress(0.6 + 0.4 * (turn + 1) / _REFINEMENTS[effort])
-    return found
+    def __init__(
+        self, space: Space, sample_size: int, seed: int = 0, progress: Progress = unwatched
+    ) -> None:
+        self._space, self._seed = space, seed
+        self._originals, self._scale = _originals(space), _float32_scale(space)
+        self._sample = np.arange(space.size)
+        if sample_size < space.size:
+            drawn = np.random.default_rng(seed).choice(space.size, sample_size, replace=False)
+            self._sample = np.sort(drawn)
+            space = space.take(self._sample)
+        self._eligible = np.sort(np.unique(self._originals[self._sample], return_index=True)[1])
+        self._matrix = square_matrix(space, self._scale, progress)
+
+    def solve(
+        self,
+        k: int,
+        effort: str = "balanced",
+        progress: Progress = unwatched,
+        start: Ints | None = None,
+    ) -> Medoids:
+        """The best k medoids found. They cost no more than `start`, which may be fewer."""
+        space, originals = self._space, self._originals
+        turns = _REFINEMENTS[effort] if len(self._sample) < space.size else 0
+        searching = stage(progress, 0, 0.4) if turns else progress
+        chosen = search_matrix(self._matrix, self._eligible, k, effort, self._seed, searching)
+        found = _assign(space, originals[self._sample[chosen]], k, originals)
+        if start is not None:
+            found = min(found, _assign(space, start, k, originals), key=lambda each: each.cost)
+        random = np.random.default_rng(self._seed)
+        for turn in range(turns):
+            rows = refine(space, found.rows, found.nearest, self._scale, self._matrix.size, random)
+            refined = _assign(space, originals[rows], k, originals)
+            if refined.cost >= found.cost:
+                break
+            found = refined
+            progress(0.4 + 0.6 * (turn + 1) / turns)
+        return found
 
 
 def _originals(space: Space) -> Ints:
@@ -92,7 +98,7 @@ def _float32_scale(space: Space) -> float:
 
 
 def _assign(space: Space, medoids: Ints, k: int, originals: Ints) -> Medoids:
-    """Label the rows. Medoids that serve none give way to the worst served rows, if there are any."""
+    """Label the rows. Medoids that serve none give way to the worst served rows."""
     medoids = np.unique(medoids)
     nearest = nearest_rows(space.take(medoids), space)
     serving = medoids[np.bincount(nearest.labels, minlength=len(medoids)) > 0]

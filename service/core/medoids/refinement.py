@@ -15,8 +15,6 @@ from service.core.runtime import parallel
 _JURY = 128  # members of a cluster against which the others are first ranked
 _CENTRAL, _SCATTERED, _FARTHEST = 10, 4, 1
 _CANDIDATES_PER_CLUSTER = 1 + _CENTRAL + _SCATTERED + _FARTHEST
-LEAST_CELLS_PER_ROW = 3 * 32
-"""One cluster alone may need this many float32 cells for each of its rows."""
 
 
 def refine(

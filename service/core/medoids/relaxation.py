@@ -13,7 +13,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.medoids.annealing import Candidates, descend
 from service.core.medoids.swaps import Swapper
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _FIRST_STEP, _LAST_STEP = 0.5, 0.05
 _MOMENTUM = 0.7
@@ -83,7 +83,7 @@ def _open_market(swapper: Swapper, candidates: Candidates) -> _Market:
     )
 
 
-@kernel
+@lean_kernel
 def _adjust_fees(market: _Market, chosen: Ints, stride: float) -> float:
     """Raise the fees of points that `chosen` leave unserved, and lower those served twice.
 

@@ -6,13 +6,13 @@ row prices its swap with each of the k medoids. Many candidates are first screen
 float32, which is several times as fast; a swap is made only on its price in float64.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 
 _WIDE = simd.WIDE_LANES
 _LANES = simd.VECTOR_BYTES // 8
@@ -102,7 +102,7 @@ def _screen(by_point: Floats, start: int, stop: int, service: Service, prices: F
 
     count, width = by_point.shape[1], -(-(stop - start) // _WIDE) * _WIDE
     gains, losses = np.zeros(width, np.float32), np.zeros(width, np.float32)
-    least, batch = np.empty(width, np.float32), np.empty(_BATCH, np.int64)
+    least, batch = np.empty(width, np.float32), np.empty(_BATCH, np.uint32)
     for j in range(width):
         least[j] = np.inf
     for following in heads:
@@ -114,8 +114,8 @@ def _screen(by_point: Floats, start: int, stop: int, service: Service, prices: F
                 column = min(start + j, count - _WIDE)  # The last block overlaps the one before.
                 gain, loss = simd.load_wide(gains, j), simd.load_wide(losses, j)
                 for member in range(size):
-                    point = np.uint64(batch[member])
-                    distances = simd.load_wide(by_point, batch[member] * count + column)
+                    point = batch[member]
+                    distances = simd.load_wide(by_point, np.int64(point) * count + column)
                     present = simd.splat_wide(near[point])
                     fallback = simd.maximum(distances, present)
                     gain = gain + (fallback - distances)
@@ -130,7 +130,7 @@ def _screen(by_point: Floats, start: int, stop: int, service: Service, prices: F
         simd.store(prices, min(start + j, count - _WIDE), simd.load_wide(least, j) - gain)
 
 
-@kernel
+@lean_kernel
 def _try_swaps(
     matrix: Floats,
     service: Service,
@@ -160,7 +160,7 @@ def _try_swaps(
     return swaps, cost, cap, least
 
 
-@kernel
+@lean_kernel
 def _serve_all(matrix: Floats, service: Service) -> tuple[float, float]:
     """Serve every point afresh. Return the cost, and the cap on `backup`.
 
@@ -209,7 +209,7 @@ def _price(matrix: Floats, candidate: int, service: Service) -> float:
 
 
 @inline_kernel
-def _below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool) -> int:
+def _below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool) -> Any:
     """A bit for each point of a block whose distance from `row` is below its limit."""
     count = len(limits)
     if count < _WIDE:
@@ -237,7 +237,7 @@ def _cheapest_slot(service: Service, candidate: int) -> int:
     return cheapest
 
 
-@kernel
+@lean_kernel
 def _swap(matrix: Floats, service: Service, slot: int, candidate: int, cap: float) -> float:
     """Put `candidate` in `slot`, serve the points that this concerns, and return the change."""
     medoids, owners, near, backup, losses, _ = service

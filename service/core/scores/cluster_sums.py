@@ -1,4 +1,4 @@
-"""Each row's sum of distances to each cluster, for several labellings, measuring every pair once."""
+"""Each row's sum of distances to each cluster, measuring every pair of rows once."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import kernel, lean_kernel
 
 _BLOCKS = 24
 
@@ -85,7 +85,7 @@ def _add_tile(
         _spread(along[cell - low], clusters[cell], first, sums)
 
 
-@kernel
+@lean_kernel
 def _spread(values: Floats, clusters: Ints, start: int, sums: Floats) -> None:
     """Add `values` to the sums of each of `clusters`, from row `start` on."""
     for cluster in clusters:

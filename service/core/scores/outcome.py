@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 @dataclass(frozen=True, slots=True)
 class Undefined:
-    """`reason` completes the sentence "The score is undefined because ..."."""
+    """`reason` is a clause in lower case, for a warning."""
 
     reason: str
 

@@ -110,6 +110,6 @@ def determinant_scores(scatter: Scatter) -> dict[str, Score]:
     return {
         "log_det_within": _FLAT_CLUSTERS,
         "invariant_trace": _FLAT_CLUSTERS,
-        "invariant_total": finite(np.vdot(total.inverse(), scatter.within)),
+        "invariant_total": finite((total.inverse() * scatter.within).sum()),
         "det_ratio": 0.0,
     }

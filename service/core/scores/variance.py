@@ -6,7 +6,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _LANES = simd.VECTOR_BYTES // 8
 
@@ -29,7 +29,7 @@ def min_variance(space: Space, labels: Ints, weights: Floats) -> float:
     return float(squares @ ((weights * taken - 1) / (taken * np.maximum(taken - 1, 1))))
 
 
-@kernel
+@lean_kernel
 def _add_squares(
     tile: Floats, first: int, start: int, stop: int, ends: Ints, squares: Floats
 ) -> None:

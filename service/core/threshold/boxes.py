@@ -6,6 +6,7 @@ ones. Sets are over the tree's positions, and each leaf is one panel of the dist
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ def _link_leaves(
     """
     rows, tile = space.rows, np.empty((PANEL, PANEL))
     for leaf in range(first, first + count):
-        start, stop = np.int64(tree.starts[leaf]), np.int64(tree.stops[leaf])
+        start, stop = _span(tree, leaf)
         slot = (leaf - first_leaf(tree)) * PANEL
         for position in range(start, stop):
             for axis in range(rows.shape[1]):
@@ -129,6 +130,12 @@ def _link_leaves(
                 position = start + simd.lowest_bit(members)
                 parents[position], mates[position] = start + lowest, component
                 members &= members - 1
+
+
+@inline_kernel
+def _span(tree: KdTree, node: int) -> tuple[Any, Any]:
+    """A node's positions, as int64 so that no kernel is compiled for a second type."""
+    return np.int64(tree.starts[node]), np.int64(tree.stops[node])
 
 
 @inline_kernel
@@ -172,10 +179,10 @@ def _link_nodes(
                     waiting += 1
                 continue
             count = _gather_near(tree, space.rows, a, b, reach, near.rows, positions)
-            slot, start = (b - first_leaf(tree)) * PANEL, np.int64(tree.starts[b])
+            slot, (start, stop) = (b - first_leaf(tree)) * PANEL, _span(tree, b)
             fill_tile(near, 0, count, panels, slot, slot + PANEL, tile)
             for i in range(count):
-                hits = _within(tile, i, limit) & ((1 << (tree.stops[b] - start)) - 1)
+                hits = _within(tile, i, limit) & ((1 << (stop - start)) - 1)
                 while hits:
                     other = start + simd.lowest_bit(hits)
                     union(parents, positions[i], other)
@@ -201,7 +208,7 @@ def _united(tree: KdTree, a: int, b: int, parents: Ints, whole: Bools) -> bool:
     """Whether two nodes are known to lie within one set."""
     if not (whole[a] and whole[b]):
         return False
-    return find(parents, np.int64(tree.starts[a])) == find(parents, np.int64(tree.starts[b]))
+    return find(parents, _span(tree, a)[0]) == find(parents, _span(tree, b)[0])
 
 
 @inline_kernel
@@ -212,8 +219,9 @@ def _note_if_whole(tree: KdTree, node: int, parents: Ints, whole: Bools) -> None
     if node < first_leaf(tree):
         whole[node] = _united(tree, 2 * node + 1, 2 * node + 2, parents, whole)
         return
-    root = find(parents, np.int64(tree.starts[node]))
-    for position in range(tree.starts[node] + 1, tree.stops[node]):
+    start, stop = _span(tree, node)
+    root = find(parents, start)
+    for position in range(start + 1, stop):
         if find(parents, position) != root:
             return
     whole[node] = True

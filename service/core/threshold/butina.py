@@ -12,7 +12,7 @@ from service.core.distance.panels import aligned_empty, fill_tile, padded, to_pa
 from service.core.distance.space import EUCLIDEAN, Space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import kernel, lean_kernel
 from service.core.threshold.neighbors import Sweep, inclusive
 
 _BATCH = 64  # would-be centres measured together
@@ -67,7 +67,7 @@ def _neighbor_counts(space: Space, limit: float, progress: Progress) -> Ints:
     return counts
 
 
-@kernel
+@lean_kernel
 def _count_pairs(tile: Floats, start: int, stop: int, limit: float, counts: Ints) -> None:
     """Count, for both rows, each near pair above the diagonal. The tile's first row is row 0."""
     for row in range(len(tile)):
@@ -129,7 +129,7 @@ def _uncovered(among: Floats, limit: float) -> Bools:
     return uncovered
 
 
-@kernel
+@lean_kernel
 def _claim(
     tile: Floats, centers: Ints, limit: float, free: Bools, owners: Ints, gaps: Floats
 ) -> None:

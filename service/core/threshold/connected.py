@@ -10,7 +10,7 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.space import COORDINATE_CODES, Space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 from service.core.threshold.boxes import Boxes
 from service.core.threshold.neighbors import Sweep, inclusive
 from service.core.trees.union_find import find, set_labels, singletons, union
@@ -90,15 +90,15 @@ def _link_on_all_threads(
         _merge(forest, parents)
 
 
-@kernel
+@lean_kernel
 def _merge(other: Ints, parents: Ints) -> None:
     """Join in `parents` whatever `other` has joined."""
     for member in range(len(parents)):
         if other[member] != parents[member]:
-            union(parents, member, np.int64(other[member]))
+            union(parents, member, find(other, member))
 
 
-@kernel
+@lean_kernel
 def _link_tile(
     tile: Floats, first: int, start: int, stop: int, limit: float, parents: Ints
 ) -> None:
