@@ -18,10 +18,9 @@ from service.core.runtime.simd import load_wide, mask_bits, splat_wide
 from service.core.spatial.kdtree import LANES, STACK_SIZE
 from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
 
-# Rounding moves a distance r from a query q by at most ε(r/2 + |q|), so its square stays below
-# (1 + η) r² + (1 + 1/η) ε² |q|². The screen allows for that with η = 1/512, and some to spare.
-_RELATIVE_SLACK = 2.0**-8
-_ABSOLUTE_SLACK = 600.0
+# Costs that agree to this share count as tied. Without it, a search from far enough away would
+# have to measure every point of a group, because the screen could not tell them apart.
+_TIED = 1e-13
 
 # The rows of `Packet.lanes`. A candidate passes the screen if its squared distance is below
 # slope × its weight + base, and its tag lies outside the range that is hidden from the query.
@@ -45,7 +44,7 @@ class Packet(NamedTuple):
     """One thread's working space."""
 
     lower_tags_only: bool  # a query sees only tags below its own, instead of all others
-    margin: float  # 1 + the relative slack
+    margin: float  # the most by which rounding can multiply a sum of squares
     rows: Floats  # (PANEL, padded d) each query's rounded coordinates, then NaN
     columns: Floats  # (d, PANEL) the same, transposed
     lanes: Floats  # (6, PANEL)
@@ -59,7 +58,7 @@ def new_packet(screen: Screen, lower_tags_only: bool = False) -> Packet:
     vectors = aligned_nans((width + _HOME + 1 + PANEL, PANEL), dtype)
     return Packet(
         lower_tags_only=lower_tags_only,
-        margin=1 + _RELATIVE_SLACK + width * float(np.finfo(dtype).eps),
+        margin=1 + (width + 8) * float(np.finfo(dtype).eps - np.finfo(float).eps) - _TIED,
         rows=np.full((PANEL, screen.boxes.shape[2]), np.nan, dtype),
         columns=vectors[:width],
         lanes=vectors[width:-PANEL],
@@ -151,7 +150,7 @@ def _load(screen: Screen, packet: Packet, lane: int, point: int) -> None:
         squared_norm += value * value
     rounding, tag = np.finfo(packet.lanes.dtype), screen.points.tags[point]
     underflow = rounding.tiny / rounding.eps
-    packet.lanes[_SLACK, lane] = _ABSOLUTE_SLACK * rounding.eps**2 * squared_norm + underflow
+    packet.lanes[_SLACK, lane] = np.sqrt(2 * rounding.eps * rounding.eps * squared_norm + underflow)
     packet.lanes[_FIRST_HIDDEN, lane] = tag
     packet.lanes[_LAST_HIDDEN, lane] = np.inf if packet.lower_tags_only else tag
     packet.lanes[_HOME, lane] = leaf_node(screen, point)
@@ -159,11 +158,19 @@ def _load(screen: Screen, packet: Packet, lane: int, point: int) -> None:
 
 @spliced_kernel
 def _aim(points: Points, packet: Packet, lane: int, point: int, limit: float) -> None:
-    """Let a lane pass every candidate that may cost less than `limit`."""
-    # Nothing is cheaper than the point's own floor, and nothing is below −∞.
-    slope = limit * packet.margin if limit > points.floors[point] else -np.inf
-    packet.lanes[_SLOPE, lane] = slope
-    packet.lanes[_BASE, lane] = slope * points.weights[point] + packet.lanes[_SLACK, lane]
+    """Let a lane pass every candidate that may cost less than `limit`.
+
+    Rounding the coordinates adds at most the lane's slack s to a distance r. For any t > 0,
+    (r + s)² ≤ r² (1 + s/t) + st + s², which is tight where r = t: for a candidate of equal weight.
+    """
+    weight, slack = points.weights[point], np.float64(packet.lanes[_SLACK, lane])
+    if limit > points.floors[point]:
+        cross = slack * np.sqrt(2 * weight * limit)
+        slope = limit * packet.margin + cross / (2 * weight)
+        base = slope * weight + cross + slack * slack
+    else:
+        slope = base = -np.inf  # Nothing is cheaper than the point's own floor.
+    packet.lanes[_SLOPE, lane], packet.lanes[_BASE, lane] = slope, base
 
 
 @spliced_kernel

@@ -22,6 +22,7 @@ from service.core.trees.reciprocal import chain_tip, merge_all, merge_mutual
 
 AVERAGE, COMPLETE, WEIGHTED = range(3)
 
+_BAND = 8  # This many rows are read side by side, for every cluster of a batch in turn.
 _PARTS = 8  # A sweep is cut into this many tasks, once it has `_SHARED_CELLS` cells.
 _SHARED_CELLS = 2**15
 
@@ -142,12 +143,15 @@ def _sweep(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     if count == 0:
         return
     own = others[len(others) * part // parts : len(others) * (part + 1) // parts]
+    band = _BAND if count > 1 else len(matrix.starts)
     if batch.lower[0] == batch.higher[0]:
-        _search_columns(matrix, batch, own, part)
+        for first in range(0, len(own), band):
+            _search_columns(matrix, batch, own[first : first + band], part)
         for item in range(part, count, parts):
             _offer_row(matrix, batch, part, item, batch.lower[item] + 1)
     else:
-        _merge_columns(matrix, batch, own, part)
+        for first in range(0, len(own), band):
+            _merge_columns(matrix, batch, own[first : first + band], part)
         for item in range(part, count, parts):
             _merge_rows(matrix, batch, item)
             _offer_row(matrix, batch, part, item, batch.higher[item] + 1)
@@ -157,28 +161,35 @@ def _sweep(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
 @spliced_kernel
 def _search_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     """Offer each of `others` to the later clusters of the batch."""
-    first = 0
-    for other in others:
-        while first < len(batch.higher) and batch.higher[first] <= other:
-            first += 1
-        start = matrix.starts[other]
-        for item in range(np.uint64(first), np.uint64(len(batch.higher))):
-            _offer(batch, part, item, other, matrix.cells[np.uint64(start + batch.higher[item])])
+    cells, starts = matrix.cells, matrix.starts
+    for item in range(len(batch.higher)):
+        cluster, least, nearest = batch.higher[item], batch.costs[part, item], -1
+        for other in others:
+            if other >= cluster:
+                break
+            cost = cells[np.uint64(starts[np.uint64(other)] + cluster)]
+            if cost < least:
+                least, nearest = cost, other
+        _offer(batch, part, item, nearest, least)
 
 
 @spliced_kernel
 def _merge_columns(matrix: _Matrix, batch: _Batch, others: Ints, part: int) -> None:
     """Set the distances from each of `others` to the pairs that end after it."""
-    cells, first = matrix.cells, 0
-    for other in others:
-        while first < len(batch.higher) and batch.higher[first] < other:
-            first += 1
-        start = matrix.starts[other]
-        for item in range(np.uint64(first), np.uint64(len(batch.higher))):
-            kept, gone = _cell(matrix, other, batch.lower[item]), start + batch.higher[item]
-            cost = _combined(matrix.rule, cells[kept], cells[np.uint64(gone)], batch.shares[item])
-            cells[kept] = cost
-            _offer(batch, part, item, other, cost)
+    rule, cells, starts, _ = matrix
+    for item in range(len(batch.higher)):
+        kept, gone, share = batch.lower[item], batch.higher[item], batch.shares[item]
+        own_start, least, nearest = starts[kept], batch.costs[part, item], -1
+        for other in others:
+            if other > gone:
+                break
+            start = starts[np.uint64(other)]
+            target = np.uint64(start + kept if other < kept else own_start + other)
+            cost = _combined(rule, cells[target], cells[np.uint64(start + gone)], share)
+            cells[target] = cost
+            if cost < least:
+                least, nearest = cost, other
+        _offer(batch, part, item, nearest, least)
 
 
 @spliced_kernel
@@ -218,10 +229,13 @@ def _offer_row(matrix: _Matrix, batch: _Batch, part: int, item: int, first: int)
     for chunk in range(first, size, simd.WIDE_LANES):
         if chunk + simd.WIDE_LANES <= size:
             costs = simd.load_wide(cells, start + chunk) + simd.load_wide(barred, chunk)
-            if simd.lane_min(costs) >= batch.costs[part, item]:
-                continue
-        for other in range(chunk, min(chunk + simd.WIDE_LANES, size)):
-            _offer(batch, part, item, other, cells[start + other] + barred[other])
+            least = simd.lane_min(costs)
+            if least < batch.costs[part, item]:
+                lane = simd.lowest_bit(simd.mask_bits(costs == simd.splat_wide(least)))
+                _offer(batch, part, item, chunk + lane, least)
+        else:
+            for other in range(chunk, size):
+                _offer(batch, part, item, other, cells[start + other] + barred[other])
 
 
 @spliced_kernel

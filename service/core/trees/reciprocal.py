@@ -63,9 +63,9 @@ def _round(clusters: Clusters, progress: Progress) -> None:
     pairs = pairs[: _list_pairs(forest, np.zeros(len(forest.rows), np.bool_), pairs)]
     clusters.merge(pairs)
     # The merges that would justify this round's searches and its passes over the forest.
-    due = len(stale) // 16 + len(forest.rows) // 512 + 2
+    due = len(stale) // 32 + len(forest.rows) // 512 + 2
     if len(pairs) < due:
-        _chain(clusters, 2 * due)
+        _chain(clusters, 4 * due)
 
 
 def _chain(clusters: Clusters, merges: int) -> None:
