@@ -242,7 +242,7 @@ def _settle_decimal_marks(
             continue
         doubtful = reading.doubtful or ""
         mark = decimal or reading.mark or usual
-        if typed and "." in (reading.mark or doubtful):
+        if typed and (reading.mark == "." or ("." in doubtful and decimal is None)):
             mark = "."
         reading.ambiguous = bool(mark is None and doubtful and ("," in doubtful or proven))
         if mark is not None:

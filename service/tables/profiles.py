@@ -12,7 +12,7 @@ from service.tables import cells
 from service.tables.blocks import Array, row_blocks
 from service.tables.cells import Cells
 from service.tables.inference import Reading
-from service.tables.messages import name_columns, quoted
+from service.tables.messages import name_columns, number_text, quoted
 from service.tables.spelling import TEXT_GAPS, Markers, NumberStyle, looks_numeric, tidy
 from service.tables.summary import FIRST_GAPS, MOST_LEVELS, describe_numbers, unreadable_message
 from service.tables.table import Table, matrix_width
@@ -200,16 +200,19 @@ def style_notices(
             "ignored: `12%` is 12."
         )
         notices.append(Notice(code="units_ignored", message=message))
-    grouped = {
-        name: reading.doubtful
+    marks = {reading.mark for _, reading in numbers}
+    doubtful = {
+        name: reading
         for name, reading in numbers
-        if reading.doubtful and (reading.style.decimal or ".") not in reading.doubtful
+        if reading.doubtful and ("," if "." in reading.doubtful else ".") in marks
     }
-    if grouped and decimal is None:
+    if doubtful and decimal is None:
+        example = next(iter(doubtful.values()))
+        cell = example.doubtful or ""
         message = (
-            f"In {name_columns(list(grouped))}, the mark in {quoted(next(iter(grouped.values())))} "
-            "was taken to group thousands, since other columns use the other decimal mark. If "
-            "that is wrong, upload the file with `decimal`."
+            f"In {name_columns(list(doubtful))}, {quoted(cell)} was read as "
+            f"{number_text(example.style.read(cell) or 0)}, but its mark could be decimal or "
+            "group thousands. If that is wrong, upload the file with `decimal`."
         )
-        notices.append(Notice(code="thousands_assumed", message=message))
+        notices.append(Notice(code="decimal_mark_guessed", message=message))
     return notices

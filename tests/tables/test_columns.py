@@ -46,7 +46,7 @@ def test_other_columns_settle_a_mark(upload):
     assert upload("a;b\n1,234;1,5\n2,345;2,5\n").numbers("a")[0] == 1.234
     table = upload("a;b\n1.234;1,5\n2.345;2,5\n")
     assert table.numbers("a")[0] == 1234
-    assert [notice.code for notice in table.summary.warnings] == ["thousands_assumed"]
+    assert [notice.code for notice in table.summary.warnings] == ["decimal_mark_guessed"]
 
 
 @pytest.mark.parametrize("odd", ["n/a?", "12 kg", "inf", "1e999", "#DIV/0!", "1,5"])

@@ -140,6 +140,7 @@ def test_a_doubtful_header_is_reported_and_can_be_overridden(upload):
     text = "1,2,oops\n3,4,5\n6,7,9\n8,1,2\n"
     assert "header=false" in warned(upload(text))["header_guessed"]
     assert upload(text, header=False).summary.rows == 4
+    assert "'oops' in row 0 " in warned(upload("1.5," + text[2:]))["unreadable_cell"]
     assert names(upload("1,2\n3,4\n", header=True)) == ["1", "2"]
 
 

@@ -199,6 +199,8 @@ class _Head:
         if self._counts_up(row):
             labelled = self.kinds[row][0] != _VALUE
             return True, None if labelled else "it holds only numbers"
+        if words and values >= words and any(n < 0 or n % 1 for n in self._numbers(row)):
+            return False, "some of it is words"
         if words:
             return True, "most of it is numbers" if values > words else None
         repeats = any(
