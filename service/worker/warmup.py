@@ -57,7 +57,7 @@ def _markers() -> Path:
     import numba
     from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 
-    from service.core.runtime.compiler import cache_root
+    from service.core.runtime.cache import cache_root
 
     package = Path(__file__).parents[1]
     target = (numba.config.CPU_NAME or get_host_cpu_name(), get_host_cpu_features().flatten())

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
@@ -269,10 +269,9 @@ def _lanewise(name: str) -> Callable[..., Any]:
     return _instruction(typer)
 
 
-def _binary(combine: Callable[[Any, Any, Any], Any], is_mask: bool = False) -> Callable[..., Any]:
+def _binary(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def typer(_: Any, a: Any, b: Any) -> Any:
-        outcome = Vector(types.boolean, a.lanes) if is_mask else a
-        return outcome(a, a), lambda _, builder, __, operands: combine(builder, *operands)
+        return a(a, a), lambda _, builder, __, operands: combine(builder, *operands)
 
     return _instruction(typer)
 
@@ -300,7 +299,7 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
-    return _binary(lambda builder, a, b: builder.fcmp_ordered(sign, a, b), is_mask=True)
+    return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
 
 absolute = _lanewise("fabs")
@@ -312,20 +311,23 @@ lane_min = _across_lanes(_lesser)
 lane_max = _across_lanes(_greater)
 
 
-def _define_operator(symbol: Callable[..., Any], instruction: Callable[..., Any]) -> None:
-    def choose(a: Any, b: Any) -> Any:
-        if isinstance(a, Vector) and a == b:
-            return lambda a, b: instruction(a, b)
-        return None
+def _define_operator(symbol: Callable[..., Any], combine: Any, is_mask: bool = False) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        if not isinstance(a, Vector) or a != b:
+            return None
+        return Vector(types.boolean, a.lanes) if is_mask else a
 
-    overload(symbol, strict=False, jit_options={"forceinline": True})(choose)
+    type_callable(symbol)(lambda _: typer)
+    lower_builtin(symbol, Vector, Vector)(
+        lambda _, builder, __, operands: combine(builder, *operands)
+    )
 
 
-_define_operator(operator.add, _binary(ir.IRBuilder.fadd))
-_define_operator(operator.sub, _binary(ir.IRBuilder.fsub))
-_define_operator(operator.mul, _binary(ir.IRBuilder.fmul))
-_define_operator(operator.truediv, _binary(ir.IRBuilder.fdiv))
-_define_operator(operator.lt, _comparison("<"))
-_define_operator(operator.le, _comparison("<="))
-_define_operator(operator.gt, _comparison(">"))
-_define_operator(operator.eq, _comparison("=="))
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.lt, _comparison("<"), is_mask=True)
+_define_operator(operator.le, _comparison("<="), is_mask=True)
+_define_operator(operator.gt, _comparison(">"), is_mask=True)
+_define_operator(operator.eq, _comparison("=="), is_mask=True)
