@@ -1,0 +1,21 @@
+"""What a tree of centres samples, and what it will need. Loads no compiler."""
+
+from service.core.kmeans import budgets
+
+
+def bisecting_sample_size(width: int) -> int:
+    """The most rows to which one 2-means is fitted. More columns take more to fix a direction."""
+    return max(4096, min(256 * width, 16384))
+
+
+def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) -> int:
+    """The most that growing a tree allocates. Samples held at once cover different rows."""
+    sampled = min(n, 8 * sample_size)
+    search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast")
+    nodes = (4 if branching == 2 else 2) * leaves
+    return 40 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
+
+
+def seconds(n: int, d: int, branching: int, levels: float, leaves: int) -> float:
+    """Roughly how long that takes on one core."""
+    return 4e-9 * levels * budgets.pass_work(n, d, branching) + 3e-4 * leaves / (branching - 1)

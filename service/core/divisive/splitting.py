@@ -1,0 +1,208 @@
+"""Split clusters by k-means: fit centres to a sample of a cluster's rows, then route all of them.
+
+The rows are never copied or moved. A cluster is a stretch of one list of row numbers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.fit import kmeans
+from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.small import SmallFit
+from service.core.runtime import parallel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
+
+BLOCK_VALUES = 2**18
+_SHARED_VALUES = 2**21  # A cluster of more values has all threads to itself.
+_WIDE_WORK = 4_000_000
+_START_WORK = 100_000
+_MOST_STARTS = 8
+_COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One cluster."""
+
+    start: int
+    stop: int
+    guide: Floats  # (d,) the centre that drew these rows away from its siblings
+    mean: Floats  # (d,)
+    squares: float  # the rows' squared distances from `guide`
+    lead: float = 0.0  # its share of its parent's gain
+    gain: float = 0.0  # how much its own split lowers the squared error
+    children: Sequence["Node"] | None = None  # None until tried; empty if all rows are equal
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+def is_wide(rows: int, width: int, branching: int) -> bool:
+    """Whether there is enough work to repay a call to the vector kernel and the full search."""
+    return branching > 4 and rows * branching * (width + 6) > _WIDE_WORK
+
+
+class Splitter:
+    """Splits the clusters of one tree. A split depends on no other, nor on their order."""
+
+    def __init__(self, x: Floats, branching: int, sample_size: int, seed: int) -> None:
+        n = len(x)
+        self._x, self._branching, self._sample_size, self._seed = x, branching, sample_size, seed
+        self.order = np.arange(n, dtype=np.int32)
+        self._sides, self._spare = np.empty(n, np.int32), np.empty(n, np.int32)
+        self._distances = np.empty(n)  # squared, from each row to its cluster's guide
+        random = np.random.default_rng(seed)
+        self._jitter = random.random(min(n, sample_size) + 2)
+        self._draws = random.random((_MOST_STARTS, branching, 1 if branching == 2 else 3))
+
+        few = np.sort(x[:: n // 32 + 1], axis=0)
+        (self.root,) = self._route(0, n, few[len(few) // 2, None].astype(np.float64))
+
+    def split(self, nodes: Sequence[Node]) -> None:
+        """Give each node its `children` and `gain`."""
+        shared = []
+        for node in sorted(nodes, key=lambda node: -node.size):
+            if node.size * self._x.shape[1] > _SHARED_VALUES:
+                self._split(node)
+            else:
+                shared.append(node)
+        parallel.map_items(self._split, shared)
+
+    def _split(self, node: Node) -> None:
+        node.children = ()
+        if node.size < 2 or not node.squares > 0:
+            return
+        children = self._route(node.start, node.stop, self._guides(node))
+        if len(children) > 1:
+            for child in children:
+                offset = child.mean - node.mean
+                child.lead = child.size * float(offset @ offset)
+            node.children, node.gain = children, sum(child.lead for child in children)
+
+    def _guides(self, node: Node) -> Floats:
+        """Centres for the node's rows: the best of several starts on few, settled on more."""
+        k, width = self._branching, self._x.shape[1]
+        origin = self._x[self.order[node.start]].astype(np.float64)
+        size = min(node.size, self._sample_size)
+        if is_wide(size, width, k):
+            rows, weights = self._sample(node, origin, size)
+            centers = kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
+            return np.asarray(centers + origin)
+        few = min(size, max(512, 32 * k))
+        starts = max(2, _START_WORK // (few * k * (width + 6)))
+        fit = SmallFit(*self._sample(node, origin, few), k)
+        centers = fit.best_of(self._draws[:starts], 0.0 if few == node.size else 1e-4)
+        if few < size:
+            centers, _ = SmallFit(*self._sample(node, origin, size), k).settled(centers, 2e-5)
+        return np.asarray(centers + origin)
+
+    def _sample(self, node: Node, origin: Floats, size: int) -> tuple[Floats, Floats]:
+        rows, weights = np.empty((size + 1, len(origin))), np.empty(size + 1)
+        count = _draw(
+            self._x, self.order[node.start : node.stop], self._distances, node.squares,
+            self._jitter, origin, rows, weights,
+        )  # fmt: skip
+        return rows[:count], weights[:count]
+
+    def _route(self, start: int, stop: int, guides: Floats) -> list[Node]:
+        """Send each row of a stretch to its nearest guide, and sort the stretch by guide."""
+        x, (k, width) = self._x, guides.shape
+        rows, sides = self.order[start:stop], self._sides[start:stop]
+        screened = is_wide(len(rows), width, k)
+
+        def route_block(first: int, last: int) -> Floats:
+            block, sums = rows[first:last], np.zeros((k, width + 2))
+            if screened:
+                sides[first:last] = nearest_centers(x.take(block, axis=0), guides).labels
+            _route_rows(x, block, guides, screened, sides[first:last], self._distances, sums)
+            return sums
+
+        block_rows = max(BLOCK_VALUES // width, 16 * k)
+        sums = sum(parallel.map_blocks(route_block, len(rows), block_rows, max_blocks=1024))
+        assert isinstance(sums, np.ndarray)
+        sizes = sums[:, _COUNT].astype(np.int64)
+        _sort_by_side(rows, sides, sizes.cumsum() - sizes, self._spare[start:stop])
+        children = []
+        for guide, its_sums, size in zip(guides, sums, sizes.tolist(), strict=True):
+            if size:
+                mean = guide + its_sums[:_COUNT] / size
+                children.append(Node(start, start + size, guide, mean, its_sums[_SQUARES]))
+                start += size
+        return children
+
+
+@inline_kernel
+def nearest_guide(x: Floats, row: int, guides: Floats, first: int, last: int) -> tuple[int, float]:
+    """The row's nearest of `guides[first:last]`, as `nearest_centers` has it, and its distance²."""
+    best, least = first, np.inf
+    for guide in range(first, last):
+        distance = squared_distance(x, row, guides, guide)
+        best, least = guide if distance < least else best, min(distance, least)
+    return best, least
+
+
+@lean_kernel
+def _draw(
+    x: Floats, members: Ints, distances: Floats, squares: float, jitter: Floats, origin: Floats,
+    rows: Floats, weights: Floats,
+) -> int:  # fmt: skip
+    """Fill `rows` with members less `origin`: all that fit, or else a weighted sample.
+
+    Half the chance goes by squared distance, so that no far row is missed (the lightweight coreset
+    of Bachem, Lucic and Krause, KDD 2018). One row is drawn from each stretch of equal chance.
+    """
+    size = len(rows) - 1
+    even, far = (1.0, 0.0) if size >= len(members) else (0.5 * size / len(members), 0.5 * size)
+    count, stretch, reached = 0, 0, 0.0
+    for place in range(len(members)):
+        row = np.uintp(members[place])
+        chance = even + far * (distances[row] / squares)
+        if chance >= 1:
+            weight = 1.0
+        else:
+            reached += chance
+            if reached <= stretch + jitter[stretch]:
+                continue
+            weight, stretch = 1 / chance, stretch + 1
+        for column in range(x.shape[1]):
+            rows[count, column] = x[row, column] - origin[column]
+        weights[count] = weight
+        count += 1
+        if count > size:
+            break
+    return count
+
+
+@lean_kernel
+def _route_rows(
+    x: Floats, rows: Ints, guides: Floats, has_sides: bool, sides: Ints, distances: Floats,
+    sums: Floats,
+) -> None:  # fmt: skip
+    """Find each row's nearest guide, unless `sides` has it, and add the row to its `sums`."""
+    width = x.shape[1]
+    for place in range(len(rows)):
+        row = np.int64(rows[place])
+        first = np.int64(sides[place]) if has_sides else 0
+        side, distance = nearest_guide(x, row, guides, first, first + 1 if has_sides else len(sums))
+        sides[place], distances[np.uintp(row)] = side, distance
+        at = np.uintp(side)
+        for column in range(width):
+            sums[at, column] += x[np.uintp(row), column] - guides[at, column]
+        sums[at, _COUNT] += 1
+        sums[at, _SQUARES] += distance
+
+
+@lean_kernel
+def _sort_by_side(rows: Ints, sides: Ints, places: Ints, spare: Ints) -> None:
+    """A stable counting sort of `rows`. `places` holds where each side begins."""
+    for place in range(len(rows)):
+        side = np.uintp(sides[place])
+        spare[np.uintp(places[side])] = rows[place]
+        places[side] += 1
+    for place in range(len(rows)):
+        rows[place] = spare[place]
