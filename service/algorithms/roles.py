@@ -17,7 +17,7 @@ class Role:
 
     per_row: bool = False  # the first axis runs over rows
     cluster_axis: int | None = None  # the axis that runs over clusters
-    holds: Literal["numbers", "labels", "rows", "points", "covariances"] = "numbers"
+    holds: Literal["numbers", "labels", "codes", "rows", "points", "covariances"] = "numbers"
     inline: bool = True  # given in the job itself, and not only by URL
 
 
@@ -26,11 +26,12 @@ ROLES = {
     "distances": Role(per_row=True, inline=False),
     "memberships": Role(per_row=True, cluster_axis=1, inline=False),
     "log_density": Role(per_row=True, inline=False),
-    "codes": Role(per_row=True, inline=False),
-    "codebook": Role(holds="points"),
+    "codes": Role(per_row=True, holds="codes", inline=False),
+    # The entries of a codebook are clusters only where there is one subspace.
+    "codebook": Role(cluster_axis=0, holds="points"),
     "subspace_widths": Role(),
     "codebook_sizes": Role(),
-    "histograms": Role(),
+    "histograms": Role(cluster_axis=1),
     "silhouettes": Role(per_row=True, inline=False),
     "within_scatter": Role(),
     "between_scatter": Role(),
@@ -75,6 +76,8 @@ class Frame:
                 array = array.take(np.argsort(self.numbering), axis=role.cluster_axis)
             if role.holds == "labels":
                 array = renumber(array, self.numbering)
+            if role.holds == "codes":
+                array = renumber(array, self.numbering).astype(array.dtype)
         if role.holds == "rows" and self.kept_rows is not None:
             array = self.kept_rows[array]
         if role.holds in ("points", "covariances"):

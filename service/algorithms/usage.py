@@ -63,7 +63,11 @@ def decode(model: Model, request: DecodeRequest) -> dict[str, Any]:
                 "invalid_codes",
                 f"codes[{row}] is not valid. Give each row one code per subspace, from 0 to k - 1.",
             )
-    points = rebuild(model.state, np.array(request.codes, np.int64))
+    asked = np.array(request.codes, np.int64)
+    if model.numbering is not None:
+        known = asked < len(model.numbering)
+        asked[known] = np.argsort(model.numbering)[asked[known]]
+    points = rebuild(model.state, asked)
     return {"data": np.ascontiguousarray(model.preparation.restore(points))}
 
 

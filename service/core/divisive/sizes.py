@@ -1,5 +1,7 @@
 """What a tree of centres samples, and what it will need. Loads no compiler."""
 
+import math
+
 from service.core.kmeans import budgets
 
 
@@ -13,9 +15,10 @@ def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) 
     sampled = min(n, 8 * sample_size)
     search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast")
     nodes = (4 if branching == 2 else 2) * leaves
-    return 40 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
+    return 48 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
 
 
-def seconds(n: int, d: int, branching: int, levels: float, leaves: int) -> float:
+def seconds(n: int, d: int, branching: int, leaves: int) -> float:
     """Roughly how long that takes on one core."""
-    return 4e-9 * levels * budgets.pass_work(n, d, branching) + 3e-4 * leaves / (branching - 1)
+    levels = 1 + math.log(leaves, branching)
+    return 3e-9 * levels * budgets.pass_work(n, d, branching) + 3e-4 * leaves / (branching - 1)

@@ -13,7 +13,7 @@ from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.small import SmallFit
-from service.core.runtime import parallel
+from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 BLOCK_VALUES = 2**18
@@ -21,6 +21,7 @@ _SHARED_VALUES = 2**21  # A cluster of more values has all threads to itself.
 _WIDE_WORK = 4_000_000
 _START_WORK = 100_000
 _MOST_STARTS = 8
+_LOOKAHEAD = 12  # rows
 _COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
 
 
@@ -55,7 +56,8 @@ class Splitter:
         self._x, self._branching, self._sample_size, self._seed = x, branching, sample_size, seed
         self.order = np.arange(n, dtype=np.int32)
         self._sides, self._spare = np.empty(n, np.int32), np.empty(n, np.int32)
-        self._distances = np.empty(n)  # squared, from each row to its cluster's guide
+        # Beside `order`: each row's squared distance from its cluster's guide.
+        self._distances, self._unsorted = np.empty(n), np.empty(n)
         random = np.random.default_rng(seed)
         self._jitter = random.random(min(n, sample_size) + 2)
         self._draws = random.random((_MOST_STARTS, branching, 1 if branching == 2 else 3))
@@ -103,9 +105,10 @@ class Splitter:
 
     def _sample(self, node: Node, origin: Floats, size: int) -> tuple[Floats, Floats]:
         rows, weights = np.empty((size + 1, len(origin))), np.empty(size + 1)
+        stretch = slice(node.start, node.stop)
         count = _draw(
-            self._x, self.order[node.start : node.stop], self._distances, node.squares,
-            self._jitter, origin, rows, weights,
+            self._x, self.order[stretch], self._distances[stretch], node.squares,
+            self._jitter, origin, np.empty(size + 1, np.int32), rows, weights,
         )  # fmt: skip
         return rows[:count], weights[:count]
 
@@ -113,20 +116,22 @@ class Splitter:
         """Send each row of a stretch to its nearest guide, and sort the stretch by guide."""
         x, (k, width) = self._x, guides.shape
         rows, sides = self.order[start:stop], self._sides[start:stop]
+        unsorted = self._unsorted[start:stop]
         screened = is_wide(len(rows), width, k)
 
         def route_block(first: int, last: int) -> Floats:
             block, sums = rows[first:last], np.zeros((k, width + 2))
             if screened:
                 sides[first:last] = nearest_centers(x.take(block, axis=0), guides).labels
-            _route_rows(x, block, guides, screened, sides[first:last], self._distances, sums)
+            _route_rows(x, block, guides, screened, sides[first:last], unsorted[first:last], sums)
             return sums
 
         block_rows = max(BLOCK_VALUES // width, 16 * k)
         sums = sum(parallel.map_blocks(route_block, len(rows), block_rows, max_blocks=1024))
         assert isinstance(sums, np.ndarray)
         sizes = sums[:, _COUNT].astype(np.int64)
-        _sort_by_side(rows, sides, sizes.cumsum() - sizes, self._spare[start:stop])
+        spare, distances = self._spare[start:stop], self._distances[start:stop]
+        _sort_by_side(rows, unsorted, sides, sizes.cumsum() - sizes, spare, distances)
         children = []
         for guide, its_sums, size in zip(guides, sums, sizes.tolist(), strict=True):
             if size:
@@ -146,10 +151,18 @@ def nearest_guide(x: Floats, row: int, guides: Floats, first: int, last: int) ->
     return best, least
 
 
+@inline_kernel
+def _fetch_ahead(x: Floats, rows: Ints, place: int, count: int) -> None:
+    """Ask for the start of a later row. Scattered rows would otherwise each wait for memory."""
+    first = np.int64(rows[np.uintp(min(place + _LOOKAHEAD, count - 1))]) * x.shape[1]
+    for column in range(0, min(x.shape[1], 64), 64 // x.itemsize):
+        simd.prefetch(x, first + column)
+
+
 @lean_kernel
 def _draw(
     x: Floats, members: Ints, distances: Floats, squares: float, jitter: Floats, origin: Floats,
-    rows: Floats, weights: Floats,
+    drawn: Ints, rows: Floats, weights: Floats,
 ) -> int:  # fmt: skip
     """Fill `rows` with members less `origin`: all that fit, or else a weighted sample.
 
@@ -158,10 +171,9 @@ def _draw(
     """
     size = len(rows) - 1
     even, far = (1.0, 0.0) if size >= len(members) else (0.5 * size / len(members), 0.5 * size)
-    count, stretch, reached = 0, 0, 0.0
+    count, stretch, reached, per_square = 0, 0, 0.0, far / max(squares, 1e-300)
     for place in range(len(members)):
-        row = np.uintp(members[place])
-        chance = even + far * (distances[row] / squares)
+        chance = even + per_square * distances[place]
         if chance >= 1:
             weight = 1.0
         else:
@@ -169,12 +181,14 @@ def _draw(
             if reached <= stretch + jitter[stretch]:
                 continue
             weight, stretch = 1 / chance, stretch + 1
-        for column in range(x.shape[1]):
-            rows[count, column] = x[row, column] - origin[column]
-        weights[count] = weight
+        drawn[count], weights[count] = members[place], weight
         count += 1
         if count > size:
             break
+    for place in range(count):
+        _fetch_ahead(x, drawn, place, count)
+        for column in range(x.shape[1]):
+            rows[place, column] = x[np.uintp(drawn[place]), column] - origin[column]
     return count
 
 
@@ -186,10 +200,11 @@ def _route_rows(
     """Find each row's nearest guide, unless `sides` has it, and add the row to its `sums`."""
     width = x.shape[1]
     for place in range(len(rows)):
+        _fetch_ahead(x, rows, place, len(rows))
         row = np.int64(rows[place])
         first = np.int64(sides[place]) if has_sides else 0
         side, distance = nearest_guide(x, row, guides, first, first + 1 if has_sides else len(sums))
-        sides[place], distances[np.uintp(row)] = side, distance
+        sides[place], distances[place] = side, distance
         at = np.uintp(side)
         for column in range(width):
             sums[at, column] += x[np.uintp(row), column] - guides[at, column]
@@ -198,11 +213,14 @@ def _route_rows(
 
 
 @lean_kernel
-def _sort_by_side(rows: Ints, sides: Ints, places: Ints, spare: Ints) -> None:
-    """A stable counting sort of `rows`. `places` holds where each side begins."""
+def _sort_by_side(
+    rows: Ints, unsorted: Floats, sides: Ints, places: Ints, spare: Ints, distances: Floats
+) -> None:
+    """Sort `rows` in place and `unsorted` into `distances`. Each side begins at its `places`."""
     for place in range(len(rows)):
         side = np.uintp(sides[place])
-        spare[np.uintp(places[side])] = rows[place]
+        at = np.uintp(places[side])
+        spare[at], distances[at] = rows[place], unsorted[place]
         places[side] += 1
     for place in range(len(rows)):
         rows[place] = spare[place]

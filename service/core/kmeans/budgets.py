@@ -52,6 +52,11 @@ def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 
+def fits_at_once(n: int, d: int) -> int:
+    """How many independent fits may run side by side. A large one has all threads to itself."""
+    return 1 if n * (d + 8) > 2**23 else 8
+
+
 def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     """The most that a fit allocates."""
     bounds = min(BOUND_BYTES, 4 * n * (k // 32 + 1))

@@ -99,6 +99,19 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @_instruction
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the value at a flat index into the cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        address = builder.bitcast(_pointer(context, builder, array, operands), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+
+    return types.none(array, types.intp), emit
+
+
+@_instruction
 def splat(_: Any, scalar: Any) -> Any:
     """A vector with `scalar` in every lane."""
     return _broadcast(Vector(types.unliteral(scalar)))

@@ -1,0 +1,100 @@
+"""Vector and product quantisation (Jégou, Douze and Schmid, TPAMI 2011): k-means per subspace."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count, pairwise
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import Effort, fits_at_once
+from service.core.kmeans.fit import kmeans
+from service.core.kmeans.nearest import Assignment, nearest_centers
+from service.core.progress import Progress, unwatched
+from service.core.runtime import parallel
+
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Codebook:
+    """The entries of all subspaces, side by side."""
+
+    entries: Floats  # (k, d); a subspace with fewer than k repeats its first
+    widths: Ints  # (subspaces,) how many consecutive columns each covers
+    sizes: Ints  # (subspaces,) how many entries each has
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Encoded:
+    codes: Ints  # (n, subspaces) of the smallest unsigned type
+    squared_errors: Floats  # (n,)
+
+
+def train(
+    x: Floats, k: int, subspaces: int, effort: Effort, seed: int = 0, progress: Progress = unwatched
+) -> tuple[Codebook, Encoded]:
+    """Fit up to `k` entries to each subspace, and encode `x`. Earlier subspaces may be wider."""
+    widths = x.shape[1] // subspaces + (np.arange(subspaces) < x.shape[1] % subspaces)
+    entries, sizes = np.empty((k, x.shape[1])), np.empty(subspaces, np.int64)
+    finished = count(1)
+
+    def fit(subspace: int, columns: slice) -> Assignment:
+        watch = progress if subspaces == 1 else unwatched
+        block = np.ascontiguousarray(x[:, columns])
+        found = kmeans(block, k, effort=effort, seed=seed + subspace, progress=watch)
+        size = sizes[subspace] = len(found.centers)
+        entries[:size, columns], entries[size:, columns] = found.centers, found.centers[0]
+        progress(next(finished) / subspaces)
+        return Assignment(found.labels, found.squared_distances)
+
+    encoded = _each_subspace(len(x), widths, k, fit)
+    codebook = Codebook(entries[: sizes.max()], widths, sizes)
+    codes = encoded.codes.astype(_code_type(len(codebook.entries)), copy=False)
+    return codebook, Encoded(codes, encoded.squared_errors)
+
+
+def encode(x: Floats, codebook: Codebook) -> Encoded:
+    """Each row's nearest entry in every subspace."""
+
+    def look_up(subspace: int, columns: slice) -> Assignment:
+        entries = codebook.entries[: codebook.sizes[subspace], columns]
+        return nearest_centers(np.ascontiguousarray(x[:, columns]), entries)
+
+    return _each_subspace(len(x), codebook.widths, len(codebook.entries), look_up)
+
+
+def decode(codes: Ints, codebook: Codebook) -> Floats:
+    """The rows that (n, subspaces) codes stand for."""
+    return np.take_along_axis(codebook.entries, codes.repeat(codebook.widths, axis=1), axis=0)
+
+
+def histograms(codes: Ints, k: int, groups: Ints, group_count: int) -> Ints:
+    """(groups, subspaces × k): how often each group has each code. Group -1 is left out."""
+    first_bins, bins = (groups.astype(np.int64) + 1) * k, (group_count + 1) * k
+    counts = np.empty((group_count, codes.shape[1], k), np.int32)
+    for subspace, its_codes in enumerate(codes.T):
+        counts[:, subspace] = np.bincount(first_bins + its_codes, minlength=bins)[k:].reshape(-1, k)
+    return counts.reshape(group_count, codes.shape[1] * k)
+
+
+def _code_type(k: int) -> np.dtype[np.unsignedinteger]:
+    return np.min_scalar_type(k - 1)
+
+
+def _each_subspace(
+    n: int, widths: Ints, k: int, assign: Callable[[int, slice], Assignment]
+) -> Encoded:
+    """Gather `assign(subspace, its columns)`. Only a few subspaces are in memory at once."""
+    columns = [slice(*bounds) for bounds in pairwise([0, *widths.cumsum().tolist()])]
+    codes, errors = np.empty((n, len(widths)), _code_type(k)), np.zeros(n)
+
+    def squared_errors(subspace: int) -> Floats:
+        found = assign(subspace, columns[subspace])
+        codes[:, subspace] = found.labels
+        return found.squared_distances
+
+    together = fits_at_once(n, widths[0])
+    for first in range(0, len(widths), together):
+        for part in parallel.map_items(squared_errors, range(len(widths))[first:][:together]):
+            errors += part
+    return Encoded(codes, errors)
