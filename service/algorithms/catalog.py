@@ -7,15 +7,18 @@ from service.algorithms.spec import Spec
 
 _MODULES = [
     "kmeans",
-    "kmedoids",
     "agglomerative",
-    "threshold",
-    "hdbscan",
     "mvn",
     "gaussian_mixture",
     "soft_kmeans",
+    "hierarchical_kmeans",
+    "kmedoids",
+    "divisive",
+    "threshold",
     "mean_shift",
+    "quantize",
     "evaluate",
+    "hdbscan",
     "diagnose",
     "assign",
 ]

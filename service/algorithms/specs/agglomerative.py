@@ -91,21 +91,27 @@ def _estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
 
 
 def _fit(inputs: Inputs, parameters: AgglomerativeParameters, progress: Progress) -> Fit:
-    from service.core.trees import dendrogram as trees
     from service.core.trees.agglomerative import agglomerate
 
     assert parameters.linkage is not None
     dendrogram = agglomerate(space_of(inputs, parameters), parameters.linkage, progress)
+    return row_tree_fit(dendrogram, parameters.k, parameters.height)
+
+
+def row_tree_fit(dendrogram: Floats, k: int | None, height: float | None = None) -> Fit:
+    """A tree whose leaves are the rows, cut where asked."""
+    from service.core.trees import dendrogram as trees
+
     members: dict[str, Any] = {
         "dendrogram": dendrogram,
         "leaf_order": trees.leaf_order(dendrogram),
         "coefficient": trees.coefficient(dendrogram),
     }
-    if parameters.k is not None:
-        members["labels"] = trees.cut_by_count(dendrogram, parameters.k)
-    elif parameters.height is not None:
-        members["labels"] = trees.cut_by_height(dendrogram, parameters.height)
-    return Fit(members, warnings=_warnings(dendrogram[:, 2], parameters.k))
+    if k is not None:
+        members["labels"] = trees.cut_by_count(dendrogram, k)
+    elif height is not None:
+        members["labels"] = trees.cut_by_height(dendrogram, height)
+    return Fit(members, warnings=_warnings(dendrogram[:, 2], k))
 
 
 def _warnings(heights: Floats, k: int | None) -> list[Notice]:

@@ -15,10 +15,12 @@ from service.algorithms.metrics import (
     metric_encoding,
     pair_seconds,
     require_means,
+    row_bytes,
     space_bytes,
     space_of,
 )
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.specs.agglomerative import row_tree_fit
 from service.contract.problem import ProblemError
 from service.core.divisive import sizes
 from service.core.progress import Progress
@@ -57,15 +59,19 @@ def check(shape: Shape, parameters: DivisiveParameters) -> DivisiveParameters:
 def estimate(shape: Shape, parameters: DivisiveParameters) -> Estimate:
     n, d, k = shape.rows, shape.width, parameters.k or 1
     if parameters.method == "diana":
-        return Estimate(
-            space_bytes(shape, parameters, copies=2) + 8 * n * n + 300 * n,
-            n * n * (pair_seconds(shape, parameters) + 1e-8),
-            'use method "bisecting", or fewer rows',
-        )
+        return _diana_estimate(shape, parameters)
     memory = sizes.memory_bytes(n, d, 2, k, sizes.bisecting_sample_size(d))
     if parameters.metric == "mahalanobis":
         memory += space_bytes(shape, parameters, copies=0)
     return Estimate(memory, 2 * sizes.seconds(n, d, 2, k), "use a smaller k")
+
+
+def _diana_estimate(shape: Shape, parameters: DivisiveParameters) -> Estimate:
+    n, memory = shape.rows, space_bytes(shape, parameters, copies=2) + 300 * shape.rows
+    if sizes.diana_keeps_matrix(n, row_bytes(shape) // 8, parameters.metric == "minkowski"):
+        memory += 0 if shape.encoding == "distances" else 4 * n * n
+    seconds = 3 * n * n * pair_seconds(shape, parameters) + 2e-5 * n
+    return Estimate(memory, seconds, 'use method "bisecting", or fewer rows')
 
 
 def fit(inputs: Inputs, parameters: DivisiveParameters, progress: Progress) -> Fit:

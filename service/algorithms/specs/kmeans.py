@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from pydantic import Field, field_validator
 
+from service.algorithms import determinant
 from service.algorithms.kind import CENTERS, ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.algorithms.starts import StartParameters, check_start, expected_k, given_start
@@ -32,6 +33,9 @@ class KMeansParameters(StartParameters):
     """`cosine` clusters the rows' directions: rows and centres are scaled to length one."""
     init: Literal["kmeans++", "random"] = "kmeans++"
     """How the starting centres are drawn from the rows."""
+    criterion: Literal["sse", "determinant"] = "sse"
+    """`determinant` minimises the determinant of the scatter within clusters, whose logarithm is
+    then the `cost`. It finds parallel, elongated clusters, whatever the columns' units."""
     weight_column: str | None = None
     """How many rows each row counts for. A row of weight zero is labelled but moves no centre."""
     max_iter: int | None = Field(None, ge=1, le=1_000_000)
@@ -55,6 +59,8 @@ class KMeansParameters(StartParameters):
 
 def check(shape: Shape, parameters: KMeansParameters) -> KMeansParameters:
     parameters = check_start(shape, parameters)
+    if parameters.criterion == "determinant":
+        determinant.check(parameters)
     if parameters.weight_column is not None:
         _check_weight_column(shape, parameters.weight_column)
     effort = parameters.effort or ("plain" if parameters.has_start else "balanced")
@@ -90,6 +96,8 @@ def _check_weight_column(shape: Shape, name: str) -> None:
 def estimate(shape: Shape, parameters: KMeansParameters) -> Estimate:
     n, d, k = shape.rows, shape.width, expected_k(shape, parameters)
     effort = parameters.effort or "balanced"
+    if parameters.criterion == "determinant":
+        return determinant.estimate(shape, k, effort)
     memory = memory_bytes(n, d, shape.itemsize, k, effort)
     if parameters.metric == "cosine":
         memory += n * d * shape.itemsize
@@ -103,6 +111,8 @@ def estimate(shape: Shape, parameters: KMeansParameters) -> Estimate:
 def fit(inputs: Inputs, parameters: KMeansParameters, progress: Progress) -> Fit:
     from service.core.kmeans.fit import kmeans
 
+    if parameters.criterion == "determinant":
+        return determinant.fit(inputs, parameters, progress)
     start, spherical = given_start(inputs, parameters), parameters.metric == "cosine"
     if start and spherical and not (has_direction := start.centers.any(axis=1)).all():
         raise ProblemError(
@@ -205,10 +215,11 @@ SPEC = Spec(
         Trial({"k": 60, "effort": "fast"}, rows=2000, width=32),
         Trial({"k": 3, "effort": "plain", "metric": "cosine"}),
         Trial({"k": 3}, width=1),
+        Trial({"k": 3, "criterion": "determinant"}),
     ),
     check=check,
     estimate=estimate,
     fit=fit,
-    kinds=(CENTERS, DIRECTIONS),
+    kinds=(CENTERS, DIRECTIONS, determinant.WHITENED_CENTERS),
     has_centers=True,
 )

@@ -1,8 +1,13 @@
-"""What a tree of centres samples, and what it will need. Loads no compiler."""
+"""What the divisive methods sample and keep, and what they will need. Loads no compiler."""
 
 import math
 
 from service.core.kmeans import budgets
+
+
+def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
+    """Whether distances are costly enough to be measured once, and few enough to be kept."""
+    return (width > 48 or is_minkowski) and n <= 20_000
 
 
 def bisecting_sample_size(width: int) -> int:

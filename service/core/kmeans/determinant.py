@@ -49,18 +49,22 @@ def least_determinant(
         size = max(2000, 50 * k, 20 * x.shape[1])
         sample = x[draw_evenly(len(x), None, size, random)] if len(x) > size else x
         sphered = measure.space(sample).rows
-        labels = _best_start(sphered, k, _STARTS[effort], random, stage(progress, 0, 0.5))
+        axes = _invariant_axes(sphered)
+        sphering, z = sphering @ axes, sphered @ axes
+        labels = _best_start(z, k, _STARTS[effort], random, stage(progress, 0, 0.5))
         groups = moments(sample, labels, labels.max() + 1, pooled=True)
         measure = Measure("mahalanobis", 0.0, measure.origin, _whitening(groups, sphering)[0])
-        means = groups.means[np.arange(k) % len(groups.means)]
+        means = groups.means[np.arange(k) % len(groups.means)]  # Repeats are moved or dropped.
 
+    # The search is worth making only once the rows are whitened by some scatter within clusters.
+    searching_round = 1 if initial_centers is None else 2
     origins, least, rounds = np.arange(k), np.inf, 0
     while True:
         rounds += 1
         partition = kmeans(
             measure.space(x).rows,
             len(means),
-            effort=effort if rounds == 2 - (initial_centers is None) else "plain",
+            effort=effort if rounds == searching_round else "plain",
             initial_centers=measure.space(means).rows,
             max_iter=_STEPS_PER_ROUND,
             seed=seed,
@@ -81,14 +85,13 @@ def _whitening(groups: Moments, sphering: Floats) -> tuple[Floats, float]:
     within = sphering.T @ groups.scatters[0] @ sphering / groups.counts.sum()
     variances, axes = np.linalg.eigh(within)
     variances = np.maximum(variances, _LEAST_VARIANCE)
-    return sphering @ (axes / np.sqrt(variances)), float(np.log(variances).sum())
+    return sphering @ (axes / np.sqrt(variances)) @ axes.T, float(np.log(variances).sum())
 
 
 def _best_start(
-    sphered: Floats, k: int, starts: int, random: np.random.Generator, progress: Progress
+    z: Floats, k: int, starts: int, random: np.random.Generator, progress: Progress
 ) -> Ints:
     """The best labels found from k-means on different sets of invariant coordinates."""
-    z = _invariant_coordinates(sphered)
     d, weights, finished = z.shape[1], np.ones(len(z)), []
     ranks, spanned = np.arange(d), min(d, max(1, k - 1))
     # Equal clusters show in the directions of least kurtosis, and small ones in those of most.
@@ -117,8 +120,8 @@ def _best_start(
     return min(parallel.map_items(descend, range(starts)), key=lambda found: found[0])[1]
 
 
-def _invariant_coordinates(sphered: Floats) -> Floats:
-    """Turn rows of unit covariance onto the axes of their fourth moments, by rising kurtosis."""
+def _invariant_axes(sphered: Floats) -> Floats:
+    """The axes of the fourth moments, by rising kurtosis, each pointing the way of its skew."""
     squares = np.einsum("ij,ij->i", sphered, sphered)
-    z: Floats = sphered @ np.linalg.eigh((sphered.T * squares) @ sphered)[1]
-    return z
+    axes = np.linalg.eigh((sphered.T * squares) @ sphered)[1]
+    return np.asarray(axes * np.where(squares @ sphered @ axes < 0, -1, 1))

@@ -5,7 +5,7 @@ Rows are float64 with positive weights. Randomness comes as arrays of uniform `d
 
 import numpy as np
 
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Ints
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.hartigan import (
     COST,
@@ -35,6 +35,12 @@ class SmallFit:
         )  # fmt: skip
         # Of two clusters, each is the other's only rival.
         self._columns = columns_for(self._draft) if k > 2 else RIVALS_ONLY
+
+    @property
+    def labels(self) -> Ints:
+        """Those of the latest start or settling."""
+        labels: Ints = self._draft.links[OWN]
+        return labels
 
     def best_of(self, draws: Floats, tol: float) -> Floats:
         """The best centres from several starts. `draws` is (starts, k, candidates per centre)."""

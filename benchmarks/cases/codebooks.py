@@ -1,0 +1,94 @@
+"""The routes built on k-means: trees of centres, quantisation and choosing k."""
+
+import numpy as np
+
+from benchmarks.case import Case, Peer
+
+
+def squared_error(x, labels):
+    """About the clusters' means."""
+    sizes = np.maximum(np.bincount(labels), 1)
+    means = np.column_stack([np.bincount(labels, column) / sizes for column in x.T])
+    return ((x - means[labels]) ** 2).sum()
+
+
+def _bisecting(x, parameters):
+    from sklearn.cluster import BisectingKMeans
+
+    return BisectingKMeans(parameters["k"], random_state=0).fit(x).labels_
+
+
+def _product_quantizer(x, parameters):
+    import faiss
+
+    bits = parameters["k"].bit_length() - 1
+    quantizer = faiss.ProductQuantizer(x.shape[1], parameters["subspaces"], bits)
+    quantizer.train(x)
+    return quantizer, quantizer.compute_codes(x)
+
+
+def _flat_kmeans(x, parameters):
+    from service.core.kmeans.fit import kmeans
+    from service.core.runtime import parallel
+
+    parallel.set_threads(parallel.thread_count())
+    return kmeans(x, min(len(x), parameters["branching"] ** parameters["depth"]))
+
+
+def _distortion(x, decoded):
+    return ((x - decoded).astype(np.float64) ** 2).sum(axis=1).mean()
+
+
+def _our_distortion(x, job):
+    codes = job.array("codes").repeat(job.array("subspace_widths"), axis=1)
+    return _distortion(x, np.take_along_axis(job.array("codebook"), codes, axis=0))
+
+
+def _bisecting_case(name, data, k, target):
+    return Case(
+        name,
+        data,
+        [Peer("scikit-learn", _bisecting, squared_error)],
+        target,
+        "divisive",
+        {"k": k},
+        lambda x, job: squared_error(x, job.array("labels")),
+    )
+
+
+def _quantize_case(name, data, subspaces):
+    return Case(
+        name,
+        data,
+        [Peer("FAISS", _product_quantizer, lambda x, made: _distortion(x, made[0].decode(made[1])))],
+        2,
+        "quantize",
+        {"k": 256, "subspaces": subspaces},
+        _our_distortion,
+        warm_rows=10_000,
+    )
+
+
+CASES = [
+    _bisecting_case("bisecting, k=64", lambda inputs: inputs.blobs(500_000, 16, 64), 64, 3),
+    _bisecting_case("bisecting, MNIST, k=64", lambda inputs: inputs.public("mnist10k.npz"), 64, 2),
+    _quantize_case(
+        "product quantisation, 8 blocks of 256",
+        lambda inputs: inputs.blobs(200_000, 64, 100, np.float32),
+        8,
+    ),
+    _quantize_case(
+        "product quantisation, MNIST, 16 blocks of 256",
+        lambda inputs: inputs.public("mnist10k.npz", np.float32),
+        16,
+    ),
+    Case(
+        "hierarchical k-means, 4,096 leaves",
+        lambda inputs: inputs.blobs(1_000_000, 16, 64),
+        [Peer("our flat k-means, in process", _flat_kmeans)],
+        5,
+        "hierarchical-kmeans",
+        {"branching": 16, "depth": 3},
+        warm_rows=10_000,
+    ),
+]

@@ -1,0 +1,99 @@
+"""Bisecting and hierarchical k-means, against plain versions."""
+
+import numpy as np
+import pytest
+from scipy.cluster.hierarchy import is_monotonic, is_valid_linkage
+from scipy.spatial.distance import cdist
+from sklearn.cluster import BisectingKMeans
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from service.core.divisive.bisecting import bisect
+from service.core.divisive.center_tree import descend
+from service.core.divisive.hierarchical import hierarchical_kmeans
+from service.core.trees.dendrogram import cut_by_count
+
+
+def squared_error(x, labels):
+    return sum(x[labels == label].var(0).sum() * (labels == label).sum() for label in set(labels))
+
+
+def plain_descent(x, tree):
+    def leaf(row, node):
+        first, last, label = tree.links[node]
+        if label >= 0:
+            return label
+        return leaf(row, first + cdist([row], tree.guides[first:last]).argmin())
+
+    return [leaf(row, 0) for row in x]
+
+
+def plain_bisecting(values, k):
+    """On a line, every split is a cut of the sorted values."""
+    labels = np.zeros(len(values), int)
+    for new in range(1, k):
+        tried = [np.where((labels == labels[row]) & (values > cut), new, labels)
+                 for row, cut in enumerate(values)]  # fmt: skip
+        labels = min(tried, key=lambda split: squared_error(values[:, None], split))
+    return labels
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_split_is_the_one_that_gains_most(seed):
+    values = np.random.default_rng(seed).lognormal(size=30)
+    tree = bisect(values[:, None], 6)
+    for k in range(1, 7):
+        labels = cut_by_count(tree.dendrogram, k)[tree.labels]
+        assert adjusted_rand_score(labels, plain_bisecting(values, k)) == 1
+
+
+def test_a_wide_cluster_waits_for_one_that_gains_more():
+    noise = np.random.default_rng(0).normal(size=(200, 30))
+    pair = np.pad(np.repeat([[100.0], [108.0]], 40, axis=0), ((0, 0), (0, 29)))
+    tree = bisect(np.vstack([noise, pair]), 3)
+    assert sorted(np.bincount(tree.labels)) == [40, 40, 200]
+    assert tree.dendrogram[0, 2] == pytest.approx(np.sqrt(2 * 80 * 16))
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda x: bisect(x, 40),
+        lambda x: hierarchical_kmeans(x, 3, 4, 700),
+        lambda x: hierarchical_kmeans(x, 30, 2, 8000),
+    ],
+)
+def test_a_tree_is_consistent_on_any_number_of_threads(grow, on_threads):
+    x = make_blobs(30_000, 20, centers=12, cluster_std=3, random_state=0)[0]
+    tree = on_threads(3, lambda: grow(x))
+    np.testing.assert_array_equal(tree.guides, on_threads(1, lambda: grow(x)).guides)
+
+    np.testing.assert_array_equal(descend(x, tree.guides, tree.links), tree.labels)
+    np.testing.assert_array_equal(plain_descent(x[:300], tree), tree.labels[:300])
+    means = [x[tree.labels == label].mean(axis=0) for label in range(len(tree.centers))]
+    np.testing.assert_allclose(tree.centers, means, atol=1e-10)
+    np.testing.assert_allclose(tree.distances, np.linalg.norm(x - tree.centers[tree.labels], axis=1))
+    assert is_valid_linkage(tree.dendrogram)
+    assert is_monotonic(tree.dendrogram)
+
+
+def test_cuts_give_the_levels_of_a_hierarchical_tree():
+    x = np.random.default_rng(0).normal(size=(3000, 4))
+    deep = hierarchical_kmeans(x, 4, 3, 2048)
+    for depth in (1, 2):
+        labels = cut_by_count(deep.dendrogram, 4**depth)[deep.labels]
+        assert adjusted_rand_score(labels, hierarchical_kmeans(x, 4, depth, 2048).labels) == 1
+    assert len(set(deep.dendrogram[-3:, 2])) == 1
+
+
+def test_a_sample_misses_no_far_row():
+    x = np.zeros((100_000, 2))
+    x[[17, 40_000, 99_999], 0] = 10, 20, 30
+    assert sorted(np.bincount(bisect(x, 9).labels)) == [1, 1, 1, 99_997]
+    assert sorted(np.bincount(hierarchical_kmeans(x, 4, 1, 64).labels)) == [1, 1, 1, 99_997]
+
+
+def test_the_error_is_no_higher_than_scikit_learns():
+    x = make_blobs(20_000, 8, centers=30, random_state=1)[0]
+    distances = bisect(x, 20).distances
+    assert distances @ distances <= BisectingKMeans(20, random_state=0).fit(x).inertia_
