@@ -60,7 +60,11 @@ def _quantize_case(name, data, subspaces):
     return Case(
         name,
         data,
-        [Peer("FAISS", _product_quantizer, lambda x, made: _distortion(x, made[0].decode(made[1])))],
+        [
+            Peer(
+                "FAISS", _product_quantizer, lambda x, made: _distortion(x, made[0].decode(made[1]))
+            )
+        ],
         2,
         "quantize",
         {"k": 256, "subspaces": subspaces},

@@ -14,7 +14,6 @@ from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
 
 
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Codebook:
     """The entries of all subspaces, side by side."""

@@ -99,7 +99,9 @@ def test_a_single_cluster_is_a_tree_too():
 
 
 def test_bisecting_under_mahalanobis_ignores_units():
-    one, other = (run("divisive", x, k=4, metric="mahalanobis") for x in (IRIS, IRIS * [1, 9, 99, 3]))
+    one, other = (
+        run("divisive", x, k=4, metric="mahalanobis") for x in (IRIS, IRIS * [1, 9, 99, 3])
+    )
     np.testing.assert_array_equal(one.array("labels"), other.array("labels"))
     np.testing.assert_allclose(one.array("centers")[0], IRIS[one.array("labels") == 0].mean(0))
 
@@ -130,7 +132,9 @@ def test_refusals_name_the_remedy(route, request_, named):
     assert named in refusal.value.problem.detail
 
 
-@pytest.mark.parametrize(("k", "subspaces", "dtype"), [(256, 1, "u1"), (257, 3, "u2"), (5, 7, "u1")])
+@pytest.mark.parametrize(
+    ("k", "subspaces", "dtype"), [(256, 1, "u1"), (257, 3, "u2"), (5, 7, "u1")]
+)
 def test_codes_name_the_nearest_entries_and_decode_to_them(k, subspaces, dtype):
     x = make_blobs(600, 7, random_state=0)[0] * 50
     model = run("quantize", x, k=k, subspaces=subspaces, scale="standard")

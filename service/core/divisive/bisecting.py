@@ -1,4 +1,4 @@
-"""Bisecting k-means (Steinbach, Karypis and Kumar, 2000), always making the split that gains most."""
+"""Bisecting k-means (Steinbach, Karypis and Kumar, 2000), by the split that gains most."""
 
 import heapq
 

@@ -52,7 +52,7 @@ def assemble(x: Floats, splitter: Splitter, splits: Sequence[Node]) -> CenterTre
 
 
 def _dendrogram(splits: Sequence[Node], leaves: Sequence[Node]) -> Floats:
-    """Ward's heights, each raised to that of any later split. The most distinct child joins last."""
+    """Ward's heights, raised to that of any later split. The most distinct child joins last."""
     leaf_in = {leaf: label for label, leaf in enumerate(leaves)}
     merges = []
     for node in reversed(splits):

@@ -72,7 +72,9 @@ def test_a_tree_is_consistent_on_any_number_of_threads(grow, on_threads):
     np.testing.assert_array_equal(plain_descent(x[:300], tree), tree.labels[:300])
     means = [x[tree.labels == label].mean(axis=0) for label in range(len(tree.centers))]
     np.testing.assert_allclose(tree.centers, means, atol=1e-10)
-    np.testing.assert_allclose(tree.distances, np.linalg.norm(x - tree.centers[tree.labels], axis=1))
+    np.testing.assert_allclose(
+        tree.distances, np.linalg.norm(x - tree.centers[tree.labels], axis=1)
+    )
     assert is_valid_linkage(tree.dendrogram)
     assert is_monotonic(tree.dendrogram)
 
