@@ -16,12 +16,10 @@ from service.core.distance.matrices import condensed_matrix
 from service.core.distance.nearest import distance_sums
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, set_slot
 from service.core.distance.space import MINKOWSKI, Space, given_space
+from service.core.divisive.sizes import diana_keeps_matrix
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime.compiler import kernel, lean_kernel
 from service.core.trees.dendrogram import from_merges
-
-MATRIX_COLUMNS, MATRIX_ROWS = 48, 20_000
-"""Wider rows, up to this many, are measured once into a condensed matrix."""
 
 _CANCELLED = 1e-5  # Sums that have shrunk to this share are added up anew.
 _ROUNDING = 1e-12
@@ -29,8 +27,7 @@ _ROUNDING = 1e-12
 
 def diana(space: Space, progress: Progress = unwatched) -> Floats:
     """Split down to single rows, and return SciPy's linkage matrix, with rising heights."""
-    costly = space.rows.shape[1] > MATRIX_COLUMNS or space.code == MINKOWSKI
-    if costly and space.size <= MATRIX_ROWS:
+    if diana_keeps_matrix(space.size, space.rows.shape[1], space.code == MINKOWSKI):
         space = given_space(condensed_matrix(space, stage(progress, 0, 0.5)))
         progress = stage(progress, 0.5, 1)
     size = space.size
