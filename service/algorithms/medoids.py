@@ -48,7 +48,7 @@ def search_estimate(
     seconds = cells * (pair_seconds(shape, parameters) / 2 + passes * 1e-9)
     if sampled := sample_size < shape.rows:
         # The refinement's candidates, which are at least a panel wide for one cluster's rows.
-        extra = max(extra, min(cells, 48 * k * shape.rows), 48 * shape.rows)
+        extra = max(extra, min(max(cells, 2**23), 48 * k * shape.rows), 48 * shape.rows)
         seconds += shape.rows * (20 * k + 500) * 3 * pair_seconds(shape, parameters)
     return Estimate(
         memory_bytes=_CELL_BYTES * (cells + extra)

@@ -5,11 +5,13 @@ holds the same column of all of them. Distances come from direct differences, su
 order. So they suffer no cancellation, and a pair gives the same bits wherever it is computed.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from service.core.arrays import Floats
+from service.core.distance.powers import power
 from service.core.distance.space import (
     CHEBYSHEV,
     EUCLIDEAN,
@@ -23,10 +25,11 @@ from service.core.distance.space import (
     Space,
 )
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.runtime.simd import load_wide, splat_wide
 
 PANEL = simd.WIDE_LANES
+_LANES = simd.VECTOR_BYTES // 8
 _CACHE_LINE = 64
 _CACHED_COLUMNS = 80  # This many columns of a panel stay in the first-level cache.
 _COUNTER_BASE = 2.0**52  # See `simd.add_common_bits`.
@@ -39,7 +42,7 @@ def padded(count: int) -> int:
 
 def aligned_empty(*shape: int) -> Floats:
     """A float64 array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.empty(size + _CACHE_LINE // 8)
     skip = -memory.ctypes.data % _CACHE_LINE // 8
     return memory[skip : skip + size].reshape(shape)
@@ -52,7 +55,7 @@ def to_panels(rows: Floats) -> Floats:
     return panels
 
 
-@kernel
+@lean_kernel
 def _transpose(rows: Floats, panels: Floats) -> None:
     """Fill every slot of `panels` from `rows`."""
     for slot in range(len(panels) * PANEL):
@@ -66,7 +69,7 @@ def set_slot(panels: Floats, slot: int, rows: Floats, row: int) -> None:
         panels[slot // PANEL, column, slot % PANEL] = rows[row, column]
 
 
-@kernel
+@lean_kernel
 def fill_tile(
     space: Space, first: int, last: int, panels: Floats, start: int, stop: int, out: Floats
 ) -> None:
@@ -94,8 +97,7 @@ def fill_tile(
                 elif code == GOWER:
                     simd.store(out, target, _gower(rows, row, panels, source))
                 elif code == MINKOWSKI:
-                    for j in range(slot, slot + PANEL):
-                        out[row - first, j - start] = _minkowski(rows, row, panels, j, constants[0])
+                    _minkowski(rows, row, panels, source, constants[0], out, target)
                 elif code == GIVEN:
                     for j in range(slot, slot + PANEL):
                         other = panels[j // PANEL, 0, j % PANEL]
@@ -157,18 +159,19 @@ def _gower(rows: Floats, row: int, panels: Floats, source: int) -> Any:
     return simd.select(count > zero, total / count, one)
 
 
-@inline_kernel
-def _minkowski(rows: Floats, row: int, panels: Floats, slot: int, p: float) -> Any:
-    """One distance, with differences divided by their largest so that no power overflows."""
-    largest = total = 0.0
-    for column in range(rows.shape[1]):
-        largest = max(largest, abs(rows[row, column] - panels[slot // PANEL, column, slot % PANEL]))
-    if largest == 0:
-        return 0.0
-    for column in range(rows.shape[1]):
-        gap = abs(rows[row, column] - panels[slot // PANEL, column, slot % PANEL])
-        total += (gap / largest) ** p
-    return largest * total ** (1 / p)
+@lean_kernel
+def _minkowski(
+    rows: Floats, row: int, panels: Floats, source: int, p: float, out: Floats, target: int
+) -> None:
+    """Store a panel's distances. Differences are over their largest, so no power overflows."""
+    simd.store(out, target, _chebyshev(rows, row, panels, source))
+    for lane in range(0, PANEL, _LANES):
+        largest, total = simd.load(out, target + lane), simd.splat(0.0)
+        shrink = simd.splat(1.0) / simd.maximum(largest, simd.splat(1e-300))
+        for column in range(rows.shape[1]):
+            others = simd.load(panels, source + column * PANEL + lane)
+            total = total + power(simd.absolute(simd.splat(rows[row, column]) - others) * shrink, p)
+        simd.store(out, target + lane, largest * power(total, 1 / p))
 
 
 @inline_kernel

@@ -14,6 +14,7 @@ from service.core.progress import Progress, stage, unwatched
 from service.core.spatial.duplicates import first_copies
 
 _REFINEMENTS = {"fast": 1, "balanced": 3, "thorough": 10}
+_LEAST_CELLS = 2**23  # that the refinement may hold, however small the sample
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,9 +64,9 @@ class MedoidSearch:
         found = _assign(space, originals[self._sample[chosen]], k, originals)
         if start is not None:
             found = min(found, _assign(space, start, k, originals), key=lambda each: each.cost)
-        random = np.random.default_rng(self._seed)
+        random, cells = np.random.default_rng(self._seed), max(self._matrix.size, _LEAST_CELLS)
         for turn in range(turns):
-            rows = refine(space, found.rows, found.nearest, self._scale, self._matrix.size, random)
+            rows = refine(space, found.rows, found.nearest, self._scale, cells, random)
             refined = _assign(space, originals[rows], k, originals)
             if refined.cost >= found.cost:
                 break

@@ -275,6 +275,37 @@ def transpose(_: Any, array: Any, index: Any, stride: Any) -> Any:
     return types.none(array, types.intp, types.intp), emit
 
 
+_INTEGERS_FROM = 2.0**52  # From here to twice this, a float64's last bit is worth 1.
+
+
+@_instruction
+def nearest_exponent(_: Any, value: Any) -> Any:
+    """The base-2 logarithm of float64 lanes, rounded to a whole number; −1023 for zero."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        floats, words = operands[0].type, ir.VectorType(ir.IntType(64), value.lanes)
+        raised = builder.bitcast(builder.fmul(operands[0], floats([2**0.5] * value.lanes)), words)
+        base = builder.bitcast(floats([_INTEGERS_FROM] * value.lanes), words)
+        biased = builder.or_(builder.lshr(raised, words([52] * value.lanes)), base)
+        bias = floats([_INTEGERS_FROM + 1023] * value.lanes)
+        return builder.fsub(builder.bitcast(biased, floats), bias)
+
+    return value(value), emit
+
+
+@_instruction
+def two_to(_: Any, value: Any) -> Any:
+    """2 to the power of float64 lanes that hold whole numbers from −1022 to 1023."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        floats, words = operands[0].type, ir.VectorType(ir.IntType(64), value.lanes)
+        biased = builder.fadd(operands[0], floats([_INTEGERS_FROM + 1023] * value.lanes))
+        shifted = builder.shl(builder.bitcast(biased, words), words([52] * value.lanes))
+        return builder.bitcast(shifted, floats)
+
+    return value(value), emit
+
+
 def _lanewise(name: str) -> Callable[..., Any]:
     def typer(_: Any, value: Any) -> Any:
         return value(value), lambda _, builder, __, operands: _call_llvm(builder, name, operands)
