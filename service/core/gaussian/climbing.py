@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from service.core.arrays import Floats
-from service.core.gaussian.em import Likelihood, State, Step, accelerated_steps, plain_steps
+from service.core.gaussian.em import Likelihood, Step, accelerated_steps, plain_steps
 from service.core.progress import Progress, unwatched
 
 Optimizer: TypeAlias = Literal["em", "accelerated", "gradient"]
@@ -29,20 +29,22 @@ class Climb:
     def run(
         self,
         likelihood: Likelihood,
-        start: State,
+        start: Step,
         optimizer: Optimizer,
         hopeless: Callable[[Step], bool] = lambda _: False,
     ) -> Step:
         """Climb from `start` with the steps that are left, unless `hopeless`; return the last."""
-        reached: list[Step] = []
+        reached = start
 
         def go_on(step: Step) -> bool:
-            if reached:
-                self._record(step)
-            reached[:] = [step]
+            nonlocal reached
+            if step is not start:
+                self._record(reached := step)
             self.converged = step.gain < self.tol * len(likelihood.x)
             return not self.converged and self.iterations < self.max_iter and not hopeless(step)
 
+        if not go_on(start):
+            return start
         if optimizer == "gradient":
             from service.core.gaussian.gradient import ascend  # SciPy's optimisers load slowly.
 
@@ -52,7 +54,7 @@ class Climb:
             steps = (plain_steps if optimizer == "em" else accelerated_steps)(likelihood, start)
             while go_on(next(steps)):
                 pass
-        return reached[0]
+        return reached
 
     def _record(self, step: Step) -> None:
         self.iterations += 1

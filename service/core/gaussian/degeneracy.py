@@ -45,5 +45,5 @@ def too_few_rows(likelihood: Likelihood) -> int:
 
 def degenerate_components(likelihood: Likelihood, step: Step) -> Bools:
     """Which components are singular, or have too few effective rows."""
-    degenerate: Bools = step.state.singular | (step.counts < too_few_rows(likelihood) + 0.5)
+    degenerate: Bools = step.state.singular | (step.sums.counts < too_few_rows(likelihood) + 0.5)
     return degenerate

@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
     state: State
     log_likelihood: float
-    counts: Floats  # (k,): each component's effective rows
+    sums: Sums
     gain: float  # what is still being gained, per step
     passes: int  # over the rows, so far
 
@@ -73,7 +73,7 @@ class Likelihood:
 
     def default_tolerance(self, k: int) -> float:
         """The gain per row at which to stop: the cheaper a step, the finer."""
-        return min(max(self.step_seconds(k) ** 2, 1e-9), 2e-4)
+        return min(max(4 * self.step_seconds(k) ** 2, 1e-9), 2e-4)
 
     def state(self, components: Components) -> State:
         """Factor `components`, whose variances are raised to the floor in place."""
@@ -83,6 +83,10 @@ class Likelihood:
         """The log-likelihood of `state`, and the sums that improve on it."""
         diagonal = self.diagonal or self.known_covariances is not None
         return tally(self.x, self.columns, state.density, diagonal)
+
+    def first_step(self, state: State) -> Step:
+        """Where a climb from `state` begins."""
+        return Step(state, *self.tally(state), math.inf, 1)
 
     def improved(self, components: Components, sums: Sums, k: int) -> Components:
         """The M step, for one mixture of k components or for several listed one after another."""
@@ -100,47 +104,43 @@ class Likelihood:
         return self.state(self.improved(state.components, sums, len(sums.counts)))
 
 
-def plain_steps(likelihood: Likelihood, state: State) -> Iterator[Step]:
-    """Yield `state` and then the result of each EM step, without end."""
-    previous, passes = -math.inf, 0
+def plain_steps(likelihood: Likelihood, step: Step) -> Iterator[Step]:
+    """Yield the result of each EM step after `step`, without end."""
     while True:
-        log_likelihood, sums = likelihood.tally(state)
-        passes += 1
-        yield Step(state, log_likelihood, sums.counts, _gain(previous, log_likelihood), passes)
-        state, previous = likelihood.maximize(state, sums), log_likelihood
+        step = _step_to(likelihood, likelihood.maximize(step.state, step.sums), step)
+        yield step
 
 
-def accelerated_steps(likelihood: Likelihood, state: State) -> Iterator[Step]:
-    """Like `plain_steps`, with a leap in place of every third step."""
-    previous, passes, longest, leap_gain = -math.inf, 0, 4.0, 0.0
-    trail: list[Components] = []
+def accelerated_steps(likelihood: Likelihood, step: Step) -> Iterator[Step]:
+    """Like `plain_steps`, but every third step is a leap if that pays."""
+    longest, pace = 4.0, 0.0
     while True:
-        leap = None
-        if len(trail) == 2:
-            length = min(_leap_length(trail[0], trail[1], state.components), longest)
-            leap = _leap(likelihood, trail[0], trail[1], state, length)
-            trail.clear()
-            if leap is not None:
-                log_likelihood, sums = likelihood.tally(leap)
-                passes += 1
-                leap = leap if log_likelihood >= previous else None
-            longest = max(2.0, length / 2) if leap is None else max(longest, 4 * length)
-            leap_gain = 0.0 if leap is None else _gain(previous, log_likelihood)
-        if leap is None:
-            log_likelihood, sums = likelihood.tally(state)
-            passes += 1
-            trail.append(state.components)
-        else:
-            state = leap
+        first = step.state.components
+        step = _step_to(likelihood, likelihood.maximize(step.state, step.sums), step)
         # On a slow stretch single steps gain little while leaps still gain much.
-        gain = max(_gain(previous, log_likelihood), leap_gain / 3)
-        yield Step(state, log_likelihood, sums.counts, gain, passes)
-        state, previous = likelihood.maximize(state, sums), log_likelihood
+        yield step._replace(gain=max(step.gain, pace))
+
+        third = likelihood.maximize(step.state, step.sums)
+        length = min(_leap_length(first, step.state.components, third.components), longest)
+        if (leap := _leap(likelihood, first, step.state.components, third, length)) is not None:
+            landing = _step_to(likelihood, leap, step)
+            if landing.log_likelihood >= step.log_likelihood:
+                longest, pace = max(longest, 4 * length), landing.gain / 3
+                yield landing
+                step = _step_to(likelihood, likelihood.maximize(leap, landing.sums), landing)
+                yield step._replace(gain=max(step.gain, pace))
+                continue
+            step = step._replace(passes=landing.passes)
+        longest, pace = max(2.0, length / 2), 0.0
+        step = _step_to(likelihood, third, step)
+        yield step
 
 
-def _gain(before: float, after: float) -> float:
-    """The size of a change, less what rounding alone could explain."""
-    return max(abs(after - before) - 1e-14 * abs(after), 0.0)
+def _step_to(likelihood: Likelihood, state: State, before: Step) -> Step:
+    log_likelihood, sums = likelihood.tally(state)
+    # A change that rounding alone could explain is no gain.
+    change = abs(log_likelihood - before.log_likelihood) - 1e-14 * abs(log_likelihood)
+    return Step(state, log_likelihood, sums, max(change, 0.0), before.passes + 1)
 
 
 def _leap_length(first: Components, second: Components, third: Components) -> float:

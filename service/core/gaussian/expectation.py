@@ -14,6 +14,7 @@ from service.core.arrays import Floats, Ints
 from service.core.gaussian.components import FARTHEST, Density
 from service.core.gaussian.mahalanobis import (
     STRIP,
+    fill_strips,
     scaled_distances,
     whiten_strips,
     whitened_distances,
@@ -59,8 +60,8 @@ _NO_PLACEMENT = Placement(np.empty(0, np.int32), np.empty(0), np.empty(0), np.em
 
 def seconds_per_row(k: int, d: int, diagonal: bool) -> float:
     """Roughly what a pass spends on each row, on one core. Budgets are counted in this."""
-    per_component = 7 + 0.6 * d if diagonal else 10 + 0.8 * d + d * d / 9
-    return (40 + 3 * d + k * per_component) / 3e9
+    per_component = 9 + 0.7 * d if diagonal else 11 + 0.8 * d + d * d / 9
+    return (30 + 6 * d + k * per_component) / 3e9
 
 
 def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[float, Sums]:
@@ -115,7 +116,7 @@ def place(x: Floats, columns: Ints, density: Density) -> Placement:
 
 def _block_rows(columns: Ints, density: Density) -> int:
     seconds = seconds_per_row(len(density.means), len(columns), density.factors.shape[1] == 1)
-    return _TILE_ROWS * max(4, int(_BLOCK_SECONDS / seconds / _TILE_ROWS))
+    return _TILE_ROWS * max(8, int(_BLOCK_SECONDS / seconds / _TILE_ROWS))
 
 
 @kernel
@@ -150,10 +151,8 @@ def _sweep(
     log_likelihood = 0.0
     for first in range(start, stop, _TILE_ROWS):
         count = min(_TILE_ROWS, stop - first)
-        for row in range(count):
-            for column in range(d):
-                value = x[first + row, np.uintp(columns[column])]
-                tile[row, column] = strips[row // STRIP, column, row % STRIP] = value
+        _load_tile(x[first : first + count], columns, tile)
+        fill_strips(tile, count, d, strips)
 
         if factors.shape[1] == 1:
             scaled_distances(strips, count, d, means, factors, squares)
@@ -179,6 +178,19 @@ def _sweep(
             )
             distances[first + row] = math.sqrt(min(squares[label, row], FARTHEST))
     return log_likelihood
+
+
+@inline_kernel
+def _load_tile(rows: Floats, columns: Ints, tile: Floats) -> None:
+    """Copy those columns of the rows. All of many columns go by whole vectors."""
+    if len(columns) == rows.shape[1] > PANEL:
+        for row in range(len(rows)):
+            for column in range(len(columns)):
+                tile[row, column] = rows[row, column]
+    else:
+        for row in range(len(rows)):
+            for column in range(len(columns)):
+                tile[row, column] = rows[row, np.uintp(columns[column])]
 
 
 @inline_kernel

@@ -99,36 +99,30 @@ class _Chart:
         return np.asarray(products)
 
 
-def ascend(likelihood: Likelihood, start: State, go_on: Callable[[Step], bool]) -> None:
-    """Report `start` and then each iterate to `go_on`, until it says no or none is better."""
+def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -> None:
+    """Report each iterate after `start` to `go_on`, until it says no or none is better."""
     rows = len(likelihood.x)
-    chart = _Chart(likelihood, start.components)
-    log_likelihood, sums = likelihood.tally(start)
-    reported = latest = Step(start, log_likelihood, sums.counts, np.inf, 1)
-    gains = [np.inf]
-    baseline = log_likelihood
+    chart = _Chart(likelihood, start.state.components)
+    latest, reached = start, [-np.inf, -np.inf, start.log_likelihood]
 
     def objective(variables: Floats) -> tuple[float, Floats]:
         nonlocal latest
         state, log_likelihood, sums, gradient = chart.evaluate(variables)
-        latest = Step(state, log_likelihood, sums.counts, 0.0, latest.passes + 1)
-        return (baseline - log_likelihood) / rows, -gradient / rows
+        latest = Step(state, log_likelihood, sums, 0.0, latest.passes + 1)
+        return (start.log_likelihood - log_likelihood) / rows, -gradient / rows
 
     def report(_: Floats) -> None:
-        nonlocal reported
+        reached.append(latest.log_likelihood)
         # One short step proves little, since the next may find the curvature.
-        gains.append(abs(latest.log_likelihood - reported.log_likelihood))
-        reported = latest._replace(gain=max(gains[-3:]))
-        if not go_on(reported):
+        if not go_on(latest._replace(gain=abs(reached[-1] - reached[-4]))):
             raise StopIteration
 
-    if go_on(reported):
-        optimize.minimize(
-            objective,
-            np.zeros(chart.size),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=chart.bounds(),
-            callback=report,
-            options={"ftol": 0, "gtol": 1e-12, "maxiter": 2**30, "maxfun": 2**30},
-        )
+    optimize.minimize(
+        objective,
+        np.zeros(chart.size),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=chart.bounds(),
+        callback=report,
+        options={"ftol": 0, "gtol": 1e-12, "maxiter": 2**30, "maxfun": 2**30},
+    )

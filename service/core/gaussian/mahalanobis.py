@@ -14,13 +14,25 @@ STRIP = 2 * PANEL
 
 
 @lean_kernel
+def fill_strips(tile: Floats, count: int, d: int, strips: Floats) -> None:
+    """Transpose the first `count` rows of a tile into `strips`, a square of vectors at a time."""
+    for first in range(0, count, LANES):
+        for column in range(0, d, LANES):
+            target = _place(strips, first) + column * STRIP
+            for lane in range(LANES):
+                values = simd.load(tile, (first + lane) * tile.shape[1] + column)
+                simd.store(strips, target + lane * STRIP, values)
+            simd.transpose(strips, target, STRIP)
+
+
+@lean_kernel
 def scaled_distances(
     strips: Floats, count: int, d: int, means: Floats, scales: Floats, distances: Floats
 ) -> None:
     """Write Σ ((x − means[j]) scales[j])² to `distances[j]`. All may share one row of scales."""
-    for j in range(len(means)):
-        slot = min(j, len(scales) - 1)
-        for first in range(0, count, STRIP):
+    for first in range(0, count, STRIP):
+        for j in range(len(means)):
+            slot = min(j, len(scales) - 1)
             a = b = c = e = simd.splat(0.0)
             for column in range(d):
                 source = first * strips.shape[1] + column * STRIP

@@ -17,7 +17,7 @@ from service.core.gaussian.components import (
 from service.core.gaussian.degeneracy import degenerate_components, variance_floor
 from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
 from service.core.gaussian.expectation import place
-from service.core.gaussian.moments import moments
+from service.core.gaussian.moments import Moments, moments
 from service.core.gaussian.search import BUDGETS, search
 from service.core.gaussian.starts import Seeding, separate_centers, start_from, without_empty
 from service.core.gaussian.subspace import Subspace, find_subspace, whole_space
@@ -72,47 +72,58 @@ def fit_mixture(
         seeding = _seeding(x, k, effort, seed, stage(progress, 0, 0.15))
     else:
         seeding = separate_centers(x, centers)
-    if known_covariances is not None:
-        covariance_type = "full"
-    found = len(seeding.origins)
-    if found < k and not (known_weights is None and known_covariances is None):
-        raise UnusableDataError(
-            "too_few_distinct_rows",
-            f"The known weights or covariances are for {k} components, but the data has only "
-            f"{found} distinct rows. Give fewer.",
-        )
-    groups = moments(x, seeding.labels, found, diagonal=is_diagonal(covariance_type))
-    if known_covariances is None:
-        subspace = find_subspace(groups, covariance_type)
-        floor = variance_floor(groups, subspace.columns, covariance_type)
-    else:
-        subspace, floor = whole_space(x.shape[1]), np.full(x.shape[1], 1e-300)
-    likelihood = Likelihood(
-        x, subspace.columns, covariance_type, floor, known_weights, known_covariances
-    )
-    state = start_from(likelihood, groups, seeding.centers)
-    climb = Climb(max_iter, likelihood.default_tolerance(found) if tol is None else tol, history)
+    covariance_type = covariance_type if known_covariances is None else "full"
+    groups = moments(x, seeding.labels, len(seeding.origins), diagonal=is_diagonal(covariance_type))
+    likelihood, subspace = _likelihood(x, groups, covariance_type, known_weights, known_covariances)
+    start = start_from(likelihood, groups, seeding.centers)
+    k = len(seeding.origins)
+    climb = Climb(max_iter, likelihood.default_tolerance(k) if tol is None else tol, history)
 
-    searched = 0.15
-    if effort in BUDGETS and found > 1 and groups.scatters.any():
-        searched = 0.6
-        random, watch = np.random.default_rng(seed), stage(progress, 0.15, searched)
-        state, continued = search(likelihood, state, climb, BUDGETS[effort], random, watch)
-        climb = climb if gradient else continued
-    climb.progress = stage(progress, searched, 1)
+    searches = effort in BUDGETS and k > 1 and groups.scatters.any()
+    if searches:
+        random, watch = np.random.default_rng(seed), stage(progress, 0.15, 0.6)
+        step, continued = search(likelihood, start, climb, BUDGETS[effort], random, watch)
+        step, climb = (step._replace(gain=np.inf), climb) if gradient else (step, continued)
+    else:
+        step = likelihood.first_step(start)
+    climb.progress = stage(progress, 0.6 if searches else 0.15, 1)
     optimizer: Optimizer = "gradient" if gradient else "em" if effort == "plain" else "accelerated"
-    step = climb.run(likelihood, state, optimizer)
+    step = climb.run(likelihood, step, optimizer)
     if step.state.singular.any() and (lowered := _with_lower_floor(likelihood, step)):
-        likelihood = lowered
-        step = climb.run(likelihood, likelihood.state(step.state.components), optimizer)
+        likelihood, start = lowered, lowered.state(step.state.components)
+        step = climb.run(likelihood, likelihood.first_step(start), optimizer)
     return _finish(likelihood, subspace, step, climb, seeding)
 
 
 def _seeding(x: Floats, k: int, effort: Effort, seed: int, progress: Progress) -> Seeding:
-    """A few centres are easy to place, and the work is better spent on the mixture itself."""
+    """For a few centres, work is better spent on the mixture than on k-means."""
     if effort in BUDGETS:
         effort = "fast" if k <= _FEW_CENTERS else "balanced"
-    return Seeding(*without_empty(kmeans(x, k, effort=effort, seed=seed, progress=progress).labels))
+    labels = kmeans(x, k, effort=effort, seed=seed, progress=progress).labels
+    return Seeding(*without_empty(labels))
+
+
+def _likelihood(
+    x: Floats,
+    groups: Moments,
+    covariance_type: CovarianceType,
+    weights: Floats | None,
+    covariances: Floats | None,
+) -> tuple[Likelihood, Subspace]:
+    """What to maximise, given the first partition and the parameters that are known."""
+    known = weights if covariances is None else covariances
+    if known is not None and len(known) > len(groups.counts):
+        raise UnusableDataError(
+            "too_few_distinct_rows",
+            f"The known weights or covariances are for {len(known):,} components, but the data "
+            f"has only {len(groups.counts):,} distinct rows. Give fewer.",
+        )
+    if covariances is None:
+        subspace = find_subspace(groups, covariance_type)
+        floor = variance_floor(groups, subspace.columns, covariance_type)
+    else:
+        subspace, floor = whole_space(x.shape[1]), np.zeros(x.shape[1])
+    return Likelihood(x, subspace.columns, covariance_type, floor, weights, covariances), subspace
 
 
 def _with_lower_floor(likelihood: Likelihood, step: Step) -> Likelihood | None:
@@ -133,7 +144,7 @@ def _finish(
     components, density, _ = step.state
     free_weights = likelihood.known_weights is None
     free_covariances = likelihood.known_covariances is None
-    living = (step.counts >= LEAST_ROWS) | (not (free_weights and free_covariances))
+    living = (step.sums.counts >= LEAST_ROWS) | (not (free_weights and free_covariances))
     if not living.all():
         components, density, _ = likelihood.state(components.take(living))
     k, d = components.means.shape

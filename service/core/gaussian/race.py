@@ -9,27 +9,29 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.gaussian.components import Components, factorize
-from service.core.gaussian.degeneracy import too_few_rows
-from service.core.gaussian.em import Likelihood, State
+from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
+from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, tally_each
 
 _HEATS = (6, 6, 8)  # steps, after each of which the slower runners drop out
 _SURVIVING = 0.4
 _LOOKAHEAD = 6  # runners are ranked by where this many more steps at their pace would put them
 
-STEPS_PER_RUNNER = sum(steps * _SURVIVING**heat for heat, steps in enumerate(_HEATS))
 STEPS = sum(_HEATS)
+"""What the winner takes."""
+STEPS_PER_RUNNER = sum(steps * _SURVIVING**heat for heat, steps in enumerate(_HEATS))
+"""What each further runner adds, on average."""
 
 
 def race(
     likelihood: Likelihood,
-    best: Components,
+    best: Step,
     placement: Placement,
     runners: int,
     random: np.random.Generator,
 ) -> State:
     """The winner among that many variations on `best`, which places the rows as given."""
-    k = len(best.weights)
+    k = len(best.sums.counts)
     field = _line_up(likelihood, best, placement, runners, random)
     for steps in _HEATS:
         reached = np.zeros(runners)
@@ -45,16 +47,21 @@ def race(
 
 def _line_up(
     likelihood: Likelihood,
-    best: Components,
+    best: Step,
     placement: Placement,
     runners: int,
     random: np.random.Generator,
 ) -> Components:
-    """Each runner puts one, two or all components on random rows, narrower than their cluster."""
-    k = len(best.weights)
-    field = best.take(np.tile(np.arange(k), runners))
+    """Each runner puts one, two or all components on random rows, narrower than their cluster.
+
+    Degenerate components are always among them.
+    """
+    model, degenerate = best.state.components, degenerate_components(likelihood, best)
+    k = len(degenerate)
+    field = model.take(np.tile(np.arange(k), runners))
     counts = random.choice([1, 2, k], (runners, 1), p=[0.5, 0.2, 0.3])
-    moved = (random.random((runners, k)).argsort(axis=1) < counts).ravel()
+    turns = (random.random((runners, k)) - degenerate).argsort(axis=1).argsort(axis=1)
+    moved = (turns < np.maximum(counts, degenerate.sum())).ravel()
     # Half of the draws favour the rows that are worst explained, which may be a cluster of few.
     misfits = (placement.distances / max(placement.distances.max(), 1.0)) ** 6 + 1e-300
     chances = (misfits / misfits.sum() + 1 / len(misfits)) / 2
@@ -62,12 +69,12 @@ def _line_up(
     field.means[moved] = likelihood.x[rows[:, None], likelihood.columns]
     narrowing = random.uniform(0.15, 1, len(rows))
     if likelihood.known_weights is None:
-        field.weights[moved] = best.weights[labels[rows]] * narrowing
+        field.weights[moved] = model.weights[labels[rows]] * narrowing
         weights = field.weights.reshape(runners, k)
         weights /= weights.sum(axis=1, keepdims=True)
     if likelihood.known_covariances is None and likelihood.covariance_type != "tied":
         shrinking = narrowing ** (2 / len(likelihood.columns))
-        field.covariances[moved] = best.covariances[labels[rows]] * shrinking[:, None, None]
+        field.covariances[moved] = model.covariances[labels[rows]] * shrinking[:, None, None]
     return field
 
 

@@ -16,7 +16,7 @@ from service.core.gaussian import race
 from service.core.gaussian.climbing import Climb
 from service.core.gaussian.components import covariance_parameters
 from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
-from service.core.gaussian.em import STEP_OVERHEAD_SECONDS, Likelihood, State, Step, plain_steps
+from service.core.gaussian.em import STEP_OVERHEAD_SECONDS, Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, place
 from service.core.gaussian.moments import covariance, moments
 from service.core.gaussian.moves import Moves
@@ -27,16 +27,18 @@ from service.core.progress import Progress, stage, unwatched
 
 _LEAST_SAMPLE = 5000
 _SAMPLE_ROWS_PER_NEED = 20
-_LEAST_STEPS = 8  # what buys fewer is not worth spending
-_LONGEST_COUNTED_CLIMB = 0.05
+_LEAST_STEPS = 6  # a trial that can take fewer is not worth starting
+_FEWEST_PASSES = 3  # of a climb from a start that was right already
+_LONGEST_COUNTED_CLIMB = 0.025  # seconds
+_REPAIR_STEPS = 150  # any effort may spend these on replacing a degenerate fit,
+_LONGEST_REPAIR = 0.08  # up to these seconds
 _TRIAL_STEPS = 150
 _TRIAL_TOLERANCE = 2e-6
 _PATIENCE = 12  # a trial goes on while this many steps at its present pace would catch up
 _RACE_SHARE = 0.6  # of what is left of the budget
 _MOST_RUNNERS = 32
 _RUNNER_OVERHEAD_SECONDS = 6e-6
-_PROPOSAL_SECONDS = 7e-4
-_PROPOSAL_PASSES = 3
+_FEW_COMPONENTS = 4
 _SAME_MAXIMUM = 0.05  # in log-likelihood
 
 
@@ -49,7 +51,7 @@ class Budget:
     steps: float  # over all rows
 
 
-BUDGETS = {"balanced": Budget(0.005, 3, 3), "thorough": Budget(0.3, 40, 60)}
+BUDGETS = {"balanced": Budget(0.006, 3, 1), "thorough": Budget(0.3, 60, 100)}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,8 +69,8 @@ def search(
     budget: Budget,
     random: np.random.Generator,
     progress: Progress,
-) -> tuple[State, Climb]:
-    """The best state found, and the climb that goes on from it.
+) -> tuple[Step, Climb]:
+    """The best fit found, and the climb that goes on from it.
 
     Large data is searched on a sample, whose winner must then beat `start` on all rows.
     """
@@ -78,18 +80,19 @@ def search(
     if len(x) > 2 * size:
         searched = replace(likelihood, x=x[np.sort(random.choice(len(x), size, replace=False))])
     searcher = _Search(searched, start, climb, random, stage(progress, 0, 0.5))
-    seconds = budget.seconds + budget.steps * likelihood.step_seconds(k)
-    seconds += budget.climbs * min(searcher.first_seconds, _LONGEST_COUNTED_CLIMB)
+    first, seconds = searcher.best, budget.seconds + budget.steps * likelihood.step_seconds(k)
+    extra_passes = max(0, first.step.passes - _FEWEST_PASSES)
+    seconds += budget.climbs * min(extra_passes * searcher.step_seconds, _LONGEST_COUNTED_CLIMB)
+    if first.degenerate.any() and not first.degenerate.all():
+        seconds = max(seconds, min(_REPAIR_STEPS * searcher.step_seconds, _LONGEST_REPAIR))
     best = searcher.improve(seconds, stage(progress, 0.5, 1))
     if searched is likelihood:
-        return best.step.state, replace(best.climb, max_iter=climb.max_iter, tol=climb.tol)
+        return best.step, replace(best.climb, max_iter=climb.max_iter, tol=climb.tol)
 
     # A sample can miss a small cluster that the first start has, and it fits its own noise.
-    trials = [
-        _judge(likelihood, next(plain_steps(likelihood, state)), climb)
-        for state in (start, best.step.state)
-    ]
-    return max(trials, key=_rank).step.state, climb
+    states = [start] if best is first and not extra_passes else [start, best.step.state]
+    trials = [_judge(likelihood, likelihood.first_step(state), climb) for state in states]
+    return max(trials, key=_rank).step, climb
 
 
 class _Search:
@@ -109,8 +112,9 @@ class _Search:
         self.step_seconds = likelihood.step_seconds(self.k)
         self.pass_seconds = self.step_seconds - STEP_OVERHEAD_SECONDS + _RUNNER_OVERHEAD_SECONDS
         climb = self._new_climb(progress)
-        self.best = _judge(likelihood, climb.run(likelihood, start, "accelerated"), climb)
-        self.first_seconds = self.best.step.passes * self.step_seconds
+        self.best = _judge(
+            likelihood, climb.run(likelihood, likelihood.first_step(start), "accelerated"), climb
+        )
         self.left = 0.0
         self.moves: Moves | None = None
 
@@ -129,11 +133,11 @@ class _Search:
 
     def improve(self, seconds: float, progress: Progress) -> _Trial:
         """Spend that much counted work, and return the best fit."""
-        self.left, proposals = seconds, self._proposals()
-        while self.left > _LEAST_STEPS * self.step_seconds:
-            progress(1 - self.left / seconds)
-            if (proposal := next(proposals)) is not None:
+        self.left = seconds
+        for proposal in self._proposals():
+            if proposal is not None:
                 self._challenge(self._try(proposal))
+            progress(min(1.0, 1 - self.left / seconds))
         return self.best
 
     def _challenge(self, trial: _Trial) -> None:
@@ -144,18 +148,40 @@ class _Search:
                 self.best, self.placement, self.moves = trial, placement, None
 
     def _proposals(self) -> Iterator[State | None]:
-        """Starts to try, without end. Random ones suit few components, and moves suit many."""
-        x = self.standardized
-        if x.shape[1] > 1:
-            yield self._from_kmeans(x)
-            if not self.likelihood.diagonal:
-                yield self._from_kmeans(x @ whiten(covariance(x)).matrix)
-        while True:
-            for _ in range(self.k // 2 if self.k > 4 else 0):
-                yield self._from_move()
+        """Starts to try, while work is left. Random ones suit few components; moves suit many."""
+        d = len(self.likelihood.columns)
+        if self.best.degenerate.any():
             yield self._from_race()
-            if 2 < self.k <= 4:
-                yield self._from_move()
+        if d > 1 and self._buy_partition():
+            yield self._from_kmeans(self.standardized)
+        if d > 1 and not self.likelihood.diagonal and self._buy_partition():
+            yield self._from_kmeans(
+                self.standardized @ whiten(covariance(self.standardized)).matrix
+            )
+        before, after = (self.k // 2, 0) if self.k > _FEW_COMPONENTS else (0, int(self.k > 2))
+        while True:
+            left = self.left
+            yield from (self._from_move() for _ in range(before) if self._buy_partition())
+            yield self._from_race()
+            yield from (self._from_move() for _ in range(after) if self._buy_partition())
+            if self.left == left:
+                return
+
+    def _buy_partition(self) -> bool:
+        """Pay for making a partition, if that leaves enough to try it."""
+        rows, d = len(self.likelihood.x), len(self.likelihood.columns)
+        price = 7e-4 + rows * (5e-7 + 2.5e-8 * d) + self.step_seconds
+        if affordable := self.left >= price + _LEAST_STEPS * self.step_seconds:
+            self.left -= price
+        return affordable
+
+    def _from_race(self) -> State | None:
+        entry, each = race.STEPS * self.step_seconds, race.STEPS_PER_RUNNER * self.pass_seconds
+        if self.left < entry + _LEAST_STEPS * self.step_seconds:
+            return None
+        runners = min(1 + int(_RACE_SHARE * (self.left - entry) / each), _MOST_RUNNERS)
+        self.left -= entry + (runners - 1) * each
+        return race.race(self.likelihood, self.best.step, self.placement, runners, self.random)
 
     def _from_kmeans(self, space: Floats) -> State | None:
         """Squared error depends on the columns' units and mixing, so try it in other spaces."""
@@ -163,42 +189,39 @@ class _Search:
         return self._from_partition(kmeans(space, self.k, effort="fast", seed=seed).labels)
 
     def _from_move(self) -> State | None:
-        if _clusters(self.placement.labels) < self.k:
+        labels, diagonal = self.placement.labels, self.likelihood.diagonal
+        if _clusters(labels) < self.k:
             return None
-        degenerate, diagonal = self.best.degenerate, self.likelihood.diagonal
-        self.moves = self.moves or Moves(
-            self.standardized, self.placement.labels, degenerate, diagonal, self.random
-        )
+        if self.moves is None:
+            self.moves = Moves(
+                self.standardized, labels, self.best.degenerate, diagonal, self.random
+            )
         return self._from_partition(self.moves.next_partition())
 
     def _from_partition(self, labels: Ints | None) -> State | None:
-        self.left -= _PROPOSAL_SECONDS + _PROPOSAL_PASSES * self.pass_seconds
         if labels is None or _clusters(labels) < self.k:
             return None
         groups = moments(self.likelihood.x, labels, self.k, diagonal=self.likelihood.diagonal)
         return start_from(self.likelihood, groups)
-
-    def _from_race(self) -> State:
-        each = race.STEPS_PER_RUNNER * self.pass_seconds
-        runners = int(np.clip(_RACE_SHARE * self.left / each, 1, _MOST_RUNNERS))
-        self.left -= runners * each + race.STEPS * (self.step_seconds - self.pass_seconds)
-        components = self.best.step.state.components
-        return race.race(self.likelihood, components, self.placement, runners, self.random)
 
     def _try(self, start: State) -> _Trial:
         """Climb from `start` for as long as it might still win."""
         rival, degenerate = self.best.score, np.count_nonzero(self.best.degenerate)
 
         def hopeless(step: Step) -> bool:
-            behind = rival - step.log_likelihood
             if np.count_nonzero(step.state.singular) > degenerate:
                 return True
-            if step.passes * self.step_seconds > self.left and (behind > 0 or degenerate):
-                return True
-            return step.passes > 4 and behind > _PATIENCE * step.gain and not degenerate
+            if degenerate and degenerate_components(self.likelihood, step).sum() < degenerate:
+                return False
+            behind = rival - step.log_likelihood
+            if step.passes * self.step_seconds > self.left:
+                return behind > 0
+            return step.passes > 4 and behind > _PATIENCE * step.gain
 
         climb = self._new_climb()
-        step = climb.run(self.likelihood, start, "accelerated", hopeless)
+        step = climb.run(
+            self.likelihood, self.likelihood.first_step(start), "accelerated", hopeless
+        )
         self.left -= step.passes * self.step_seconds
         return _judge(self.likelihood, step, climb)
 
@@ -220,7 +243,7 @@ def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:
     """
     d = len(likelihood.columns)
     parameters = 1 + d + covariance_parameters(likelihood.covariance_type, 1, d)
-    thin = np.count_nonzero(step.counts < 2 * too_few_rows(likelihood) + 0.5)
+    thin = np.count_nonzero(step.sums.counts < 2 * too_few_rows(likelihood) + 0.5)
     price = (
         0 if likelihood.covariance_type == "tied" else parameters * math.log(len(likelihood.x)) / 2
     )

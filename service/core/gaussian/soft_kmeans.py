@@ -48,13 +48,13 @@ def soft_kmeans(
     tolerance = likelihood.default_tolerance(k) / 100
     climb = Climb(_MOST_STEPS, tolerance, progress=stage(progress, 0.4, 1))
     start = likelihood.state(Components(weights, hard.centers, variances))
-    state = climb.run(likelihood, start, "accelerated").state
-    centers = state.components.means
+    step = climb.run(likelihood, likelihood.first_step(start), "accelerated")
+    centers = step.state.components.means
     return SoftPartition(
         centers=centers,
         softness=softness,
-        density=state.density,
-        cost=float(likelihood.tally(state)[1].scatters.sum()),
+        density=step.state.density,
+        cost=float(step.sums.scatters.sum()),
         iterations=climb.iterations,
         converged=climb.converged,
         coincident=_least_gap(centers) < _COINCIDENT * deviation,
