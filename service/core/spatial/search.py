@@ -352,12 +352,12 @@ def _examine(
                 cost = squared_distance(points, query, candidate)
                 cost /= points.weights[query] + points.weights[candidate]
                 cost = max(cost, points.floors[query], points.floors[candidate])
-                _insert(found, lane, candidate, cost)
+                insert(found, lane, candidate, cost)
         _aim(points, packet, lane, query, found.costs[lane, -1])
 
 
 @spliced_kernel
-def _insert(found: Neighbors, query: int, point: int, cost: float) -> None:
+def insert(found: Neighbors, query: int, point: int, cost: float) -> None:
     """Enter `point` in a query's list if it is cheaper than the last there."""
     costs, points = found
     place = costs.shape[1] - 1

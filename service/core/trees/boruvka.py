@@ -28,9 +28,9 @@ class _Offers(NamedTuple):
     bounds: Floats  # no edge that it has not seen is cheaper
 
 
-def listed_neighbors(width: int) -> int:
+def listed_neighbors(width: int, core_rank: int) -> int:
     """How many neighbours to list. The less the boxes prune, the dearer a second search is."""
-    return min(16, max(3, width))
+    return min(16, max(3, width, core_rank + 1))
 
 
 def boruvka(screen: Screen, listed: Neighbors, progress: Progress) -> Merges:

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.space import EUCLIDEAN, GOWER, Space
+from service.core.distance.space import (
+    EUCLIDEAN,
+    GIVEN,
+    HAMMING,
+    SHARED_FRACTION,
+    SQUARED,
+    TANIMOTO,
+    Space,
+)
 from service.core.spatial.duplicates import first_copies
 
 
@@ -56,11 +64,16 @@ class Distinct:
 
 
 def distinct(space: Space) -> Distinct:
-    """Set apart the copies in a space of coordinates. Other spaces number their rows."""
-    if space.code <= EUCLIDEAN:
+    """Set apart the copies in a space."""
+    if space.code in (SQUARED, EUCLIDEAN):
         space = space._replace(rows=_varying_columns(space.rows))
     numbers = np.arange(space.size, dtype=np.int32)
-    firsts = first_copies(space.rows) if space.code <= GOWER else numbers
+    if space.code in (SHARED_FRACTION, GIVEN):
+        firsts = numbers  # Equal rows need not be 0 apart, or the rows are unknown.
+    elif space.code in (TANIMOTO, HAMMING):
+        firsts = first_copies(space.rows[:, :-1].copy())  # The last column numbers the rows.
+    else:
+        firsts = first_copies(space.rows)
     is_first = firsts == numbers
     if is_first.all():
         return Distinct(space, numbers, np.ones(space.size), empty_merges(0))

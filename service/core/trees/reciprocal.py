@@ -65,7 +65,7 @@ def _round(clusters: Clusters, progress: Progress) -> None:
     # The merges that would justify this round's searches and its passes over the forest.
     due = len(stale) // 32 + len(forest.rows) // 512 + 2
     if len(pairs) < due:
-        _chain(clusters, 4 * due)
+        _chain(clusters, max(4 * due, forest.remaining // 16))
 
 
 def _chain(clusters: Clusters, merges: int) -> None:
