@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from service.algorithms.model import Model
 from service.api.services import Services
+from service.reports.catalog import plots_of
 from service.store.records import JobRecord
 
 _LINKS = {
@@ -89,8 +90,6 @@ def all_parameters(services: Services, job: JobRecord) -> dict[str, Any]:
 
 
 def _model_links(url: str, model: Model) -> dict[str, Any]:
-    return {
-        name: f"{url}/{path}"
-        for ability in model.abilities
-        for name, path in _LINKS[ability].items()
-    }
+    paths = {name: path for ability in model.abilities for name, path in _LINKS[ability].items()}
+    paths |= {f"{plot}_plot": f"plots/{plot}.svg" for plot in plots_of(model)}
+    return {name: f"{url}/{path}" for name, path in (paths | {"report": "report"}).items()}

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from service.api.gate import Gate
 from service.api.openapi import build_description
-from service.api.routes import algorithms, datasets, health, jobs, results
+from service.api.routes import algorithms, datasets, health, jobs, reports, results
 
 _DESCRIPTION = """\
 Upload a table, or send rows inline, to any algorithm's route. The answer is a job. Add `?wait=30`
@@ -43,7 +43,7 @@ def create_app() -> FastAPI:
         exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
     )
     app.add_middleware(Gate)
-    for routes in (algorithms, jobs, results, datasets, health):
+    for routes in (algorithms, jobs, results, reports, datasets, health):
         app.include_router(routes.router)
     app.openapi = cache(partial(build_description, app))  # type: ignore[method-assign]
     return app

@@ -21,7 +21,7 @@ from service.tables.table import Table
 
 Outcome = TypeVar("Outcome")
 
-Pool: TypeAlias = Literal["quick", "slow", "uploads"]
+Pool: TypeAlias = Literal["quick", "slow", "uploads", "plots"]
 """`quick` is for work of milliseconds, which must never wait behind an export or an upload."""
 
 SMALL_BYTES = 64 << 10
@@ -41,6 +41,7 @@ class Services:
             "quick": ThreadPoolExecutor(16, "quick"),
             "slow": ThreadPoolExecutor(threads, "slow"),
             "uploads": ThreadPoolExecutor(threads, "uploads"),
+            "plots": ThreadPoolExecutor(1, "plots"),  # Matplotlib is not thread-safe.
         }
         self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
         self._models_lock = threading.Lock()

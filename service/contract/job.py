@@ -31,6 +31,18 @@ class JobLinks(Answer):
     """The clusters at any level of the tree."""
     newick: str | None = None
     """The tree in Newick's notation."""
+    report: str | None = None
+    """What was found, in words and plots, as one HTML page."""
+    clusters_plot: str | None = None
+    """The rows and their clusters, as SVG. Every plot is also served as `.png`."""
+    dendrogram_plot: str | None = None
+    """The tree and its cut."""
+    curve_plot: str | None = None
+    """The cost and the criteria against k."""
+    silhouette_plot: str | None = None
+    """How well each row fits its cluster."""
+    profile_plot: str | None = None
+    """The mean of each feature in each cluster."""
 
 
 class JobEvent(Answer):

@@ -1,0 +1,1 @@
+"""The report: its words, its tables and its template."""

@@ -1,0 +1,1 @@
+"""One module for each plot. Importing any of them loads Matplotlib."""

@@ -1,0 +1,188 @@
+"""Rows laid out on one or two axes: columns, principal components or principal coordinates."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from service.algorithms.kind import CENTERS
+from service.algorithms.model import Model
+from service.contract.problem import ProblemError
+from service.core.arrays import Floats
+from service.core.distance.tiles import Tiles
+from service.reports.rows import Rows, Sample
+from service.reports.wording import count, percent, series, shorten
+from service.tables.messages import quoted
+
+_MOST_POINTS = 20_000
+_MOST_COUNTED = 2**20  # a histogram takes far more rows than a scatter plot
+_MOST_VALUES = 2**22
+_MOST_MEASURED = 5_000  # principal coordinates need each row's distance from every landmark
+_LANDMARKS = 500
+_SEARCH_WIDTH = 16
+_SEARCH_STEPS = 6
+_MOST_EXPLAINED_FEATURES = 60
+_ANGULAR = ("cosine", "correlation")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """A sample on m axes, where m is 1 or 2, with what the model has to show among the rows."""
+
+    sample: Sample
+    points: Floats  # (n, m); NaN where a row has no value
+    axis_names: list[str]
+    description: str  # completes "The rows, ..."
+    notes: list[str] = field(default_factory=list)
+    centers: Floats | None = None  # (k, m)
+    covariances: Floats | None = None  # (k, m, m)
+    cell_scale: Floats | None = None  # (2,) divides the axes so that the nearest centre wins
+
+
+def view_of(rows: Rows, columns: list[str]) -> View:
+    """The view on the named columns or, given none, the one that shows the most."""
+    model, preparation = rows.model, rows.model.preparation
+    if not columns and preparation.encoding != "numeric":
+        return _with_medoids(_principal_coordinates(rows), model)
+    is_line = len(columns or preparation.features) == 1
+    sample = rows.sample(rows.most_rows(_MOST_COUNTED if is_line else _MOST_POINTS, _MOST_VALUES))
+    varying = []
+    if preparation.encoding == "numeric" and len(sample.rows):
+        varying = [preparation.features[i] for i in np.flatnonzero(np.ptp(sample.x, axis=0))]
+    if not columns and len(varying) > 2:
+        return _with_medoids(_principal_components(rows, sample), model)
+    columns = columns or varying or preparation.features[:1]
+    view = _on_columns(rows, sample, columns)
+    if model.header.kind == CENTERS.name and len(varying) == 2 and set(columns) == set(varying):
+        chosen = [preparation.features.index(name) for name in columns]
+        view = replace(view, cell_scale=preparation.scale[chosen])
+    return _with_medoids(view, model)
+
+
+def _normals(model: Model) -> tuple[Floats | None, Floats | None]:
+    """The (k, d) centres and (k, d, d) covariances, as far as the model has them."""
+    if model.has("mean"):
+        covariances = model.array("covariance")[None] if model.has("covariance") else None
+        return model.array("mean")[None], covariances
+    if not model.has("centers") or model.header.parameters.get("metric") in _ANGULAR:
+        return None, None  # A direction has no place among the rows.
+    return model.array("centers"), model.array("covariances") if model.has("covariances") else None
+
+
+def _with_medoids(view: View, model: Model) -> View:
+    if view.centers is not None or not model.has("medoids"):
+        return view
+    medoids, drawn = model.array("medoids"), view.sample.rows
+    if not np.isin(medoids, drawn).all():
+        return view
+    return replace(view, centers=view.points[np.searchsorted(drawn, medoids)])
+
+
+def _on_columns(rows: Rows, sample: Sample, columns: list[str]) -> View:
+    preparation = rows.model.preparation
+    features = {name: index for index, name in enumerate(preparation.features)}
+    if preparation.encoding != "numeric":
+        features = {}
+
+    def values(name: str) -> Floats:
+        if (index := features.get(name)) is not None:
+            scaled = sample.x[:, index].astype(np.float64)
+            return np.asarray(scaled * preparation.scale[index] + preparation.offset[index])
+        if (kind := rows.table.column(name).type) not in ("number", "boolean"):
+            raise ProblemError(
+                "wrong_column_type",
+                f"Column {quoted(name)} is of type {kind}, and an axis needs numbers. Name a "
+                "numeric column or one of the job's features; `color` shows classes.",
+            )
+        return np.asarray(rows.table.numbers(name)[sample.rows])
+
+    points = np.column_stack([values(name) for name in columns])
+    view = View(sample, points, columns, f"by {series([shorten(name, 24) for name in columns])}")
+    centers, covariances = _normals(rows.model)
+    if centers is None or not features.keys() >= set(columns):
+        return view
+    chosen = [features[name] for name in columns]
+    if covariances is not None:
+        covariances = covariances[:, chosen][:, :, chosen]
+    return replace(view, centers=centers[:, chosen], covariances=covariances)
+
+
+def _principal_components(rows: Rows, sample: Sample) -> View:
+    preparation, is_angular = rows.model.preparation, rows.metric.metric in _ANGULAR
+    x = rows.space(sample).rows if is_angular else sample.x
+    origin = np.average(x, axis=0, weights=sample.weights)
+    centered = x - origin
+    axes, shares = _widest_directions(centered * np.sqrt(sample.weights)[:, None])
+
+    centers, covariances = _normals(rows.model)
+    if centers is not None:
+        centers = (preparation.scaled(centers) - origin) @ axes
+    if covariances is not None:
+        from_own_units = axes / preparation.scale[:, None]
+        covariances = from_own_units.T @ covariances @ from_own_units
+    names = [f"Component {n} ({percent(s)} of the variance)" for n, s in enumerate(shares, 1)]
+    source = "the rows' directions" if is_angular else count(len(origin), "feature")
+    notes = [f"These are the two widest directions through {source}."]
+    if len(origin) <= _MOST_EXPLAINED_FEATURES:
+        notes += [_loadings(n, axis, preparation.features) for n, axis in enumerate(axes.T, 1)]
+    description = "on two principal components"
+    return View(sample, centered @ axes, names, description, notes, centers, covariances)
+
+
+def _widest_directions(centered: Floats) -> tuple[Floats, Floats]:
+    """The (d, 2) leading principal axes, and their shares of the variance.
+
+    By subspace iteration (Halko, Martinsson and Tropp, 2011), whose time is linear in d.
+    """
+    centered = centered / (np.abs(centered).max() or 1.0)
+    width = centered.shape[1]
+    basis = np.random.default_rng(0).normal(size=(width, min(width, _SEARCH_WIDTH)))
+    for _ in range(_SEARCH_STEPS):
+        basis = np.linalg.qr(centered.T @ (centered @ basis)).Q
+    within = centered @ basis
+    variances, turn = np.linalg.eigh(within.T @ within)
+    shares = np.maximum(variances[:-3:-1], 0) / (np.vdot(centered, centered) or 1.0)
+    return _pointing_up(basis @ turn[:, :-3:-1]), shares
+
+
+def _pointing_up(axes: Floats) -> Floats:
+    """Settle the sign of each column, which an eigenvector leaves open."""
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=0)[None], axis=0)
+    return np.asarray(axes * np.sign(largest))
+
+
+def _loadings(component: int, axis: Floats, features: list[str]) -> str:
+    strongest = [i for i in np.argsort(-np.abs(axis))[:3] if abs(axis[i]) >= 0.6 * axis.max()]
+    parts = [
+        f"{verb} with {series(names)}"
+        for verb, sign in (("rises", 1), ("falls", -1))
+        if (names := [shorten(features[i], 28) for i in strongest if axis[i] * sign > 0])
+    ]
+    return f"Component {component} {', and '.join(parts)}."
+
+
+def _principal_coordinates(rows: Rows) -> View:
+    """Classical scaling of some landmarks, among which every row is then placed.
+
+    After de Silva and Tenenbaum (2004). With every row a landmark, this is Gower's method.
+    """
+    sample = rows.sample(rows.most_rows(_MOST_MEASURED, _MOST_VALUES))
+    size = len(sample.rows)
+    points, shares = np.zeros((size, 2)), np.zeros(2)
+    if size > 1:
+        order, landmarks = np.random.default_rng(0).permutation(size), min(size, _LANDMARKS)
+        distances = Tiles(rows.space(sample).take(order)).tile(0, landmarks, 0, size)[:, :size]
+        unit = distances.max() or 1.0
+        squares = (distances / unit) ** 2
+        squares -= squares[:, :landmarks].mean(axis=1, keepdims=True)
+        products = (squares.mean(axis=0) - squares) / 2
+        values, vectors = np.linalg.eigh(products[:, :landmarks])
+        real = values[:-3:-1] > 1e-10 * max(values[-1], 1e-10)
+        leading = np.where(real, values[:-3:-1], 1.0)
+        points[order] = products.T @ _pointing_up(vectors[:, :-3:-1]) * (real * unit / leading**0.5)
+        shares = real * leading / (values[values > 0].sum() or 1.0)
+
+    is_given = rows.model.preparation.encoding == "distances"
+    source = "the given" if is_given else f"their {rows.metric.metric.replace('_', ' ')}"
+    names = [f"Coordinate {n} ({percent(s)} of the variation)" for n, s in enumerate(shares, 1)]
+    notes = [f"Rows are placed to keep {source} distances as well as a flat map can."]
+    return View(sample, points, names, "on two principal coordinates", notes)
