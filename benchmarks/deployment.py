@@ -117,9 +117,8 @@ def compute_processes(pid: int) -> list[psutil.Process]:
 
 def eventually(look: Callable[[], Found], seconds: float = 60) -> Found:
     """Return the first true value of `look`."""
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"still not so after {seconds} s")
+    for _ in range(int(seconds * 20)):
+        if found := look():
+            return found
         time.sleep(0.05)
-    return found
+    raise TimeoutError(f"still not so after {seconds} s")

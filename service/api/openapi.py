@@ -32,7 +32,9 @@ def answers_with(media_type: str, description: str) -> dict[str, Any]:
     """The decorator's arguments for a route that answers with something other than JSON."""
     is_text = media_type.startswith("text/")
     schema = {"type": "string"} if is_text else {"type": "string", "format": "binary"}
-    answer = {"description": description, "content": {media_type: {"schema": schema}}}
+    # Before OpenAPI 3.2, tools disagree on whether a schema means the stream or each event.
+    content = {} if media_type == "text/event-stream" else {"schema": schema}
+    answer = {"description": description, "content": {media_type: content}}
     return {"response_class": Response, "responses": {200: answer}}
 
 

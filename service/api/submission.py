@@ -48,7 +48,10 @@ async def submit(
     key_digest = fingerprint = record = None
     if idempotency_key is not None:
         key_digest = _digest(idempotency_key)
-        fingerprint = _digest(spec.name + parameters.model_dump_json())
+        fingerprint = await call.services.run(
+            "quick" if is_small else "slow",
+            lambda: _digest(spec.name + parameters.model_dump_json()),
+        )
         record = await call.store.jobs.find_idempotent(call.tenant, key_digest)
     if record is None:
         draft = _Draft(call, spec, parameters, job_id, is_small)

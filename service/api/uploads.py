@@ -17,7 +17,7 @@ from service.store.storage import disk_full
 
 _BATCH_BYTES = 2 << 20
 _MULTIPART_SLACK = 16 << 10
-_STORED_BYTES_PER_BYTE = 4  # Roughly: the decompressed file, its cells and its numbers.
+_STORED_BYTES_PER_BYTE = 3  # Roughly: the decompressed file, its cells and its numbers.
 
 
 async def store_upload(
@@ -25,7 +25,9 @@ async def store_upload(
 ) -> tuple[DatasetRecord, bool]:
     """The dataset, and whether it is new."""
     store = call.store
-    store.storage.require_room()
+    declared = int(call.request.headers.get("content-length", 0))
+    if declared <= call.services.settings.max_upload_bytes:
+        store.storage.require_room(declared)
     earlier = await store.datasets.find(call.tenant, dataset_id or "")
     async with store.files.staging() as upload, store.files.staging() as folder:
         fingerprint = await _receive(call, upload, options, ttl_seconds, hashed=bool(dataset_id))

@@ -1,5 +1,6 @@
-"""One worker's claim on one job."""
+"""One worker's claim on one job, and how it lapses."""
 
+import logging
 from typing import Any, Literal, TypeAlias
 
 import orjson
@@ -19,6 +20,8 @@ _CRASHED = ProblemError(
     500,
 ).problem.model_dump_json()
 
+_log = logging.getLogger(__name__)
+
 
 class Attempt:
     """Every call is safe to repeat, and leaves the job alone once another attempt owns it."""
@@ -29,19 +32,15 @@ class Attempt:
         self.model = new_storage_key(tenant, "models")
         self._claim = (tenant, job_id, self.model)
 
-    async def start(
-        self, *, memory_bytes: int, silence_seconds: float, take_over: bool
-    ) -> JobRecord | Refusal:
+    async def start(self, *, memory_bytes: int, lease_seconds: float) -> JobRecord | Refusal:
         """Become the job's owner and return its record, or say why not.
 
         `ended`: nothing is left to do. `taken`: it is for another worker, which runs it now or
-        has the memory or the version that it needs. `silent`: its owner has not been heard for
-        `silence_seconds`, and `take_over` would replace it.
+        has the memory or the version that it needs. `silent`: its owner has stopped beating, and
+        will either be heard again or lose the job to `Leases`.
         """
         outcome, flat = await self._database.call(
-            "start_job",
-            *self._claim,
-            *(FORMAT, memory_bytes, silence_seconds, _flag(take_over), MAX_ATTEMPTS, _CRASHED),
+            "start_job", *self._claim, FORMAT, memory_bytes, lease_seconds, MAX_ATTEMPTS, _CRASHED
         )
         return JobRecord.parse(flat) if outcome == "started" else outcome
 
@@ -63,8 +62,28 @@ class Attempt:
 
     async def release(self, *, counts: bool) -> None:
         """Make the job queued again. The attempt `counts` if the job may be what ended it."""
-        await self._database.call("release_job", *self._claim, _flag(not counts))
+        await self._database.call("release_job", *self._claim, None if counts else "refund")
 
 
-def _flag(value: bool) -> str | None:
-    return "yes" if value else None
+class Leases:
+    """Takes jobs away from owners that have been silent for their whole lease."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._suspects: set[tuple[str, str, str]] = set()
+
+    async def any_silent(self) -> bool:
+        return bool(await self._database.call("list_silent"))
+
+    async def release_lapsed(self) -> None:
+        """Call this at intervals, since a job is released only when two calls in a row agree.
+
+        After an outage of Redis every lease has lapsed, and live owners need a moment to be heard.
+        """
+        earlier, self._suspects = self._suspects, set()
+        silent = await self._database.call("list_silent")
+        lapsed = {(tenant, job_id, model) for tenant, job_id, model, is_over in silent if is_over}
+        for claim in lapsed & earlier:
+            await self._database.call("release_job", *claim, None)
+            _log.warning("A job has lost its worker", extra={"job_id": claim[1]})
+        self._suspects = lapsed - earlier

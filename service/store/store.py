@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from redis.exceptions import AuthenticationError, RedisError
 
-from service.store.attempt import Attempt
+from service.store.attempt import Attempt, Leases
 from service.store.database import PATIENCE_SECONDS, Database
 from service.store.datasets import Datasets
 from service.store.files import Files
@@ -20,8 +20,6 @@ from service.store.storage import Storage, StorageSettings, open_storage
 from service.store.watch import Watch
 
 _START_SECONDS = 20
-_UPKEEP_SECONDS = 1.0
-_ROUNDS_PER_SWEEP = 3
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +37,7 @@ class Store:
         self.datasets = Datasets(database, self.files)
         self.jobs = Jobs(database, self.files, queue)
         self.fleet = Fleet(database)
+        self.leases = Leases(database)
         self.watch = Watch(database)
 
     def attempt(self, tenant: str, job_id: str) -> Attempt:
@@ -46,16 +45,26 @@ class Store:
 
     async def keep_up(self) -> None:
         """Apply expiry and mend what crashes leave behind, for ever. Any process may run this."""
-        while True:
-            try:
-                await self.queue.restore(min_age_seconds=_UPKEEP_SECONDS)
-                await asyncio.to_thread(self.storage.tidy)
-                for _ in range(_ROUNDS_PER_SWEEP):
-                    await self.files.collect()
-                    await asyncio.sleep(_UPKEEP_SECONDS)
-            except (OSError, RedisError) as error:
+        await asyncio.gather(
+            _repeat(self.leases.release_lapsed, 1),
+            _repeat(self.files.collect, 1),
+            _repeat(lambda: self.queue.restore(min_age_seconds=1), 3),
+            _repeat(lambda: asyncio.to_thread(self.storage.tidy), 3),
+        )
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """Log when the chore begins to fail, not every time."""
+    was_failing = False
+    while True:
+        try:
+            await chore()
+            was_failing = False
+        except (OSError, RedisError) as error:
+            if not was_failing:
                 _log.warning("Redis or storage does not answer", extra={"reason": str(error)})
-                await asyncio.sleep(_UPKEEP_SECONDS)
+            was_failing = True
+        await asyncio.sleep(seconds)
 
 
 @asynccontextmanager

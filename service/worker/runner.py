@@ -40,7 +40,7 @@ class Runner:
         # Jobs come in runs on one dataset, and mapping its pages again is a real cost.
         self._open_table = lru_cache(maxsize=1)(Table.open)
         self._scratch = self._storage.new_scratch_folder()
-        self._has_rested = False
+        self._is_loaded = False
         machine.calm_garbage_collector()
 
     @contextmanager
@@ -56,11 +56,9 @@ class Runner:
             yield report
 
     def rest(self) -> None:
-        """Use a quiet moment to let go of files, and the first one to load common kernels."""
+        """Use a quiet moment to let go of files, and to load common kernels."""
         self._open_table.cache_clear()
-        if not self._has_rested:
-            self._has_rested = True
-            warmup.preload()
+        self._is_loaded = self._is_loaded or warmup.preload()
         gc.collect()
 
     def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:

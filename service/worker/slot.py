@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 from typing import Literal, TypeVar
 
 from docket import Retry
@@ -55,18 +54,16 @@ class Slot:
 
     async def _see_through(self, tenant: str, job_id: str) -> float | None:
         """Return None once the job has ended, or else how soon to try it again."""
-        take_over = False
         while True:
             attempt = self._store.attempt(tenant, job_id)
             async with self._crew.borrow(self._lane) as child:
                 if child is None:
                     return 0
-                job = await self._claim(attempt, take_over)
+                job = await self._claim(attempt)
                 if isinstance(job, JobRecord):
                     ending = await self._supervise(child, attempt, job)
-            if take_over := job == "silent":
-                # Redis may have been the one that was away. Let a live owner be heard again.
-                await asyncio.sleep(max(self._lease_seconds / 4, 4 * PULSE_SECONDS))
+            if job == "silent":
+                await asyncio.sleep(PULSE_SECONDS)  # Holding the message keeps the job's place.
             elif not isinstance(job, JobRecord):
                 return None if job == "ended" else self._lease_seconds / 2
             else:
@@ -76,14 +73,12 @@ class Slot:
                 if ending not in ("crashed", "stopping", "disowned"):
                     return None
 
-    async def _claim(self, attempt: Attempt, take_over: bool) -> JobRecord | Refusal:
-        start = partial(
-            attempt.start, memory_bytes=self._memory_bytes, silence_seconds=self._lease_seconds / 2
+    async def _claim(self, attempt: Attempt) -> JobRecord | Refusal:
+        return await self._insist(
+            lambda: attempt.start(
+                memory_bytes=self._memory_bytes, lease_seconds=self._lease_seconds
+            )
         )
-        if take_over:
-            with suppress(RedisError):  # Then the owner's silence proves nothing.
-                return await start(take_over=True)
-        return await self._insist(lambda: start(take_over=False))
 
     async def _supervise(
         self, child: Child, attempt: Attempt, job: JobRecord

@@ -17,26 +17,25 @@ from service.algorithms.spec import Spec
 from service.algorithms.warmup import run_on_matrix, trial_data, warm_up
 from service.core.runtime import parallel
 from service.process.logs import start_logging
+from service.store.disk import locked
 from service.worker.messages import MORE_TO_WARM
 
 _log = logging.getLogger("service.worker.warmup")
 
 
-def preload() -> None:
+def preload() -> bool:
     """Load the first route's kernels, if they are compiled. Most of the cost is Numba's start."""
     spec = next(iter(CATALOG.values()))
-    if _marker(spec).exists():
+    if is_warm := _marker(spec).exists():
         trial = spec.trials[0]
         run_on_matrix(spec, dict(trial.parameters), trial_data(trial))
+    return is_warm
 
 
-def main() -> int:
-    os.nice(19)
-    start_logging("warning")
-    parallel.set_threads(1)
+def warm_next() -> bool:
+    """Compile the first route that needs it, and return whether others do."""
     _markers().mkdir(parents=True, exist_ok=True)
-    with (_markers() / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Workers that share a cache take turns.
+    with locked(_markers(), fcntl.LOCK_EX):  # Workers that share a cache take turns.
         cold = [spec for spec in CATALOG.values() if not _marker(spec).exists()]
         if cold:
             try:
@@ -44,7 +43,14 @@ def main() -> int:
             except Exception:
                 _log.exception("A route did not compile", extra={"algorithm": cold[0].name})
             _marker(cold[0]).touch()
-    return MORE_TO_WARM if len(cold) > 1 else 0
+    return len(cold) > 1
+
+
+def main() -> int:
+    os.nice(19)
+    start_logging("warning")
+    parallel.set_threads(1)
+    return MORE_TO_WARM if warm_next() else 0
 
 
 def _marker(spec: Spec[Any]) -> Path:
@@ -63,7 +69,7 @@ def _markers() -> Path:
     target = (numba.config.CPU_NAME or get_host_cpu_name(), get_host_cpu_features().flatten())
     digest = hashlib.sha256(repr((sys.version, numba.__version__, target, package)).encode())
     for source in sorted((package / "core").rglob("*.py")):
-        digest.update(repr((source, source.stat().st_mtime_ns)).encode())
+        digest.update(repr((source, source.stat().st_mtime_ns)).encode())  # As Numba judges.
     return cache_root() / f"warm-{digest.hexdigest()[:16]}"
 
 

@@ -23,11 +23,13 @@ from service.store.records import new_id
 from service.store.storage import StorageSettings
 from service.store.store import Store, open_store
 from service.worker.crew import Crew
-from service.worker.messages import MORE_TO_WARM, Setup
+from service.worker.messages import MORE_TO_WARM, PULSE_SECONDS, Setup
 from service.worker.slot import Slot
 
 # While small jobs run, the next are fetched and the last recorded.
 _MESSAGES_HELD: dict[Lane, int] = {"small": 4, "large": 1}
+
+_LAST_SECONDS = 12
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +73,7 @@ class _Worker:
             ]
             advert = group.create_task(self._advertise())
             await signalled.wait()
+            signal.alarm(_LAST_SECONDS)  # Ends the process, should anything below hang.
 
             # The first cancellation makes docket take no more messages and wait for its tasks.
             _cancel([advert, *consumers])
@@ -90,6 +93,8 @@ class _Worker:
         )
         queue.register(slot.take, names=[TASK])
         await self._crew.children[lane].ready.wait()
+        if lane == "large":
+            await self._let_leases_lapse()
         async with docket.Worker(
             queue,
             name=self._name,
@@ -100,6 +105,12 @@ class _Worker:
             schedule_automatic_tasks=False,
         ) as consumer:
             await consumer.run_forever()
+
+    async def _let_leases_lapse(self) -> None:
+        """If this worker replaces a dead one, that one's job must come before the next long one."""
+        with suppress(RedisError):
+            while await self._store.leases.any_silent():
+                await asyncio.sleep(PULSE_SECONDS)
 
     async def _advertise(self) -> None:
         """Tell the APIs, for as long as it is true, that this worker can take jobs."""

@@ -64,7 +64,7 @@ class Seaweed:
                 "-ip.bind=127.0.0.1",
                 f"-dir={self.folder}",
             ),
-            *("-master.telemetry=false", "-master.raftHashicorp", "-master.electionTimeout=300ms"),
+            *("-master.telemetry=false", "-master.raftHashicorp", "-master.electionTimeout=500ms"),
             *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-s3.port.iceberg=0"),
             *("-s3.config=s3.json", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
             *(f"-{flag}={port}" for flag, port in self.ports.items()),
@@ -74,6 +74,7 @@ class Seaweed:
         eventually(self._takes_writes)
 
     def _takes_writes(self):
+        assert self.process.exit_code() is None, (self.folder / "weed.log").read_text()
         filer = f"http://127.0.0.1:{self.ports['filer.port']}"
         with suppress(httpx.TransportError, BaseError, OSError):
             httpx.post(f"{filer}/buckets/tables/", trust_env=False)

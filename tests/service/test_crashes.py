@@ -88,8 +88,20 @@ def test_a_job_survives_its_worker_and_no_compute_process_does(site):
         with suppress(psutil.NoSuchProcess):
             child.resume()
     eventually(lambda: all(map(is_dead, children)))
+    await_status(site.client, url, "queued")
     site.start_worker()
     assert_right(ended(site.client, url), attempts=2)
+
+
+def test_a_dead_workers_job_comes_before_those_that_wait(site, endless):
+    first, second = submit(site.client, endless), submit(site.client, endless)
+    await_status(site.client, first, "running")
+    site.kill(site.workers[0])
+    site.start_worker()
+    eventually(lambda: site.client.get(first).json()["attempts"] == 2)
+    assert site.client.get(second).json()["attempts"] == 0
+    for url in (second, first):
+        site.client.delete(url)
 
 
 def test_sigterm_hands_a_job_back_without_counting_the_attempt(site):

@@ -56,8 +56,8 @@ async def queued_job(store, memory_bytes=1):
     return job_id
 
 
-def start(attempt, *, silence_seconds=60, take_over=False):
-    return attempt.start(memory_bytes=100, silence_seconds=silence_seconds, take_over=take_over)
+def start(attempt):
+    return attempt.start(memory_bytes=100, lease_seconds=1)
 
 
 def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path):
@@ -67,8 +67,12 @@ def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path)
         assert (await start(old)).attempts == (await start(old)).attempts == 1
         assert await old.beat(0.5)
         assert await start(new) == "taken"
-        assert await start(new, silence_seconds=0) == "silent"
-        assert (await start(new, silence_seconds=0, take_over=True)).attempts == 2
+        await asyncio.sleep(1.1)
+        await store.leases.release_lapsed()
+        assert await start(new) == "silent"
+        await store.leases.release_lapsed()
+        assert (await store.jobs.get("t", job_id)).status == "queued"
+        assert (await start(new)).attempts == 2
         assert not await old.beat(0.9)
         assert await new.beat(0.1)
         assert (await store.jobs.get("t", job_id)).progress == 0.5

@@ -4,6 +4,7 @@
 -- that key, so it also tells which attempt owns the job.
 
 local UNFINISHED = { queued = true, running = true }
+local SILENCE_SECONDS = 1 -- An owner beats several times in this long.
 
 local function load_job(tenant, id)
   local key = keys.record(tenant, 'job', id)
@@ -70,7 +71,7 @@ local function finish(job, status, ...)
   if status ~= 'succeeded' then disown(job) end
   move(job, status)
   redis.call('HSET', job.key, 'finished_at', stamp(now), ...)
-  redis.call('HDEL', job.key, 'beat_at')
+  redis.call('HDEL', job.key, 'beat_at', 'lease')
   count_users(job, -1)
   count_outcome(job)
   if given(job.ttl_seconds) then expire(job.tenant, 'job', job.id, job.ttl_seconds) end
@@ -124,17 +125,14 @@ function operations.list_jobs(tenant, status, algorithm, dataset_id, cursor, lim
   return page(keys.jobs(tenant, status, algorithm, dataset_id), tenant, 'job', cursor, limit)
 end
 
--- Make the attempt that will write `model` the job's owner. See `Attempts.start` for the outcomes.
-function operations.start_job(tenant, id, model, format, memory_bytes, silence, take_over, max_attempts, crashed)
+-- Make the attempt that will write `model` the job's owner. See `Attempt.start` for the outcomes.
+function operations.start_job(tenant, id, model, format, memory_bytes, lease, max_attempts, crashed)
   local job = load_job(tenant, id)
   if not job or not UNFINISHED[job.status] then return { 'ended', {} } end
   if owned_by(job, model) then return { 'started', redis.call('HGETALL', job.key) } end
   local fields = redis.call('HMGET', job.key, 'format', 'beat_at', 'attempts')
   if tonumber(fields[1]) > tonumber(format) then return { 'taken', {} } end
-  if job.status == 'running' then
-    if now - fields[2] < tonumber(silence) then return { 'taken', {} } end
-    if take_over == '' then return { 'silent', {} } end
-  end
+  if job.status == 'running' then return { now - fields[2] < SILENCE_SECONDS and 'taken' or 'silent', {} } end
   if tonumber(fields[3] or 0) >= tonumber(max_attempts) then
     finish(job, 'failed', 'error', crashed)
     return { 'ended', {} }
@@ -145,9 +143,8 @@ function operations.start_job(tenant, id, model, format, memory_bytes, silence, 
     end
   end
 
-  disown(job)
   move(job, 'running')
-  redis.call('HSET', job.key, 'model', model, 'started_at', stamp(now), 'beat_at', stamp(now))
+  redis.call('HSET', job.key, 'model', model, 'lease', lease, 'started_at', stamp(now), 'beat_at', stamp(now))
   redis.call('HINCRBY', job.key, 'attempts', 1)
   return { 'started', redis.call('HGETALL', job.key) }
 end
@@ -170,7 +167,7 @@ function operations.release_job(tenant, id, model, refund)
   if not owned_by(job, model) then return trash(model) end
   disown(job)
   move(job, 'queued')
-  redis.call('HDEL', job.key, 'started_at', 'beat_at')
+  redis.call('HDEL', job.key, 'started_at', 'beat_at', 'lease')
   if refund ~= '' then redis.call('HINCRBY', job.key, 'attempts', -1) end
   announce(job)
 end
@@ -206,6 +203,22 @@ function operations.delete_job(tenant, id)
   if job.model then table.insert(job.files, job.model) end
   for _, file in ipairs(job.files) do trash(file) end
   return { 'deleted', job.files }
+end
+
+-- The running jobs whose owners have fallen silent: tenant, id, model, and 1 if the lease is over.
+function operations.list_silent()
+  local found = {}
+  for _, lane in ipairs(LANES) do
+    for _, member in ipairs(redis.call('ZRANGE', keys.lane(lane, 'running'), 0, -1)) do
+      local tenant, id = string.match(member, '^(.-):(.*)$')
+      local fields = redis.call('HMGET', keys.record(tenant, 'job', id), 'model', 'beat_at', 'lease')
+      local silence = now - fields[2]
+      if silence >= SILENCE_SECONDS then
+        table.insert(found, { tenant, id, fields[1], silence > tonumber(fields[3]) and 1 or 0 })
+      end
+    end
+  end
+  return found
 end
 
 -- The unfinished jobs of a lane for which the queue holds no message.
