@@ -5,7 +5,7 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.errors import UnusableDataError
 from service.core.runtime import parallel
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _BLOCK_VALUES = 2**16
 
@@ -28,7 +28,7 @@ def unit_rows(x: Floats) -> Floats:
     return rows
 
 
-@kernel
+@lean_kernel
 def _normalize(x: Floats, rows: Floats, largest: Floats) -> None:
     """Divide by the largest value first: squares stay in range, and multiples of a row agree."""
     for row in range(len(x)):

@@ -27,6 +27,12 @@ from service.core.progress import Progress
 
 _CALL_WORK = 300_000  # What Python adds to a pass.
 _MOST_SWEEPS = 12
+_MOMENTUM = 0.7
+DEPTH = 0.3
+SIG = 0.02
+SHRINK = 0.7
+PAY = 1.0
+BOOST = 1
 
 
 def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
@@ -47,11 +53,18 @@ def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
 
 
 def descend(sample: Sample, draft: Draft, tol: float, work: float) -> Draft:
-    """Renew the rivals and settle again, while that saves over `tol` of the cost."""
+    """Renew the rivals and settle again, with momentum, while that saves over `tol` of the cost."""
+    earlier = draft
     while draft.ledger[WORK] < work:
-        cost, draft = draft.cost, draft_around(sample, draft.centers, draft.ledger[WORK])
-        if not cost - draft.cost > tol * cost:
+        ahead = draft.centers + _MOMENTUM * (draft.centers - earlier.centers)
+        trial = draft_around(sample, ahead, draft.ledger[WORK])
+        draft.ledger[WORK] = trial.ledger[WORK]
+        if draft.cost - trial.cost > tol * draft.cost:
+            earlier, draft = draft, trial
+        elif earlier is draft:
             break
+        else:
+            earlier = draft
     return draft
 
 
@@ -61,20 +74,17 @@ def breathe(
 ) -> Draft:  # fmt: skip
     """Breathe until the work is spent, or `patience` breaths in a row have saved little."""
     k = len(best.centers)
-    depth, failures = k * 0.3 + 1, 0
-    is_cheap = work > 30 * best.ledger[WORK]
-    while best.ledger[WORK] < work and failures < patience:
+    depth, failures = k * DEPTH + 1, 0
+    while best.ledger[WORK] < work and failures < patience and best.cost > 0:
         wider = _inhale(sample, best, int(depth), random)
-        if is_cheap:
-            wider = draft_around(sample, wider.centers, wider.ledger[WORK])
         trial = draft_around(sample, merge_down(wider.centers, wider.mass, k), wider.ledger[WORK])
         saving = (best.cost - trial.cost) / best.cost
         if saving > 0:
             best = trial
         best.ledger[WORK] = trial.ledger[WORK]
-        failures = 0 if saving > 0.02 / k else failures + 1
+        failures = 0 if saving > SIG / k else failures + 1
         if not saving > 0:
-            depth = max(depth * 0.7, 1 + k * 0.02)
+            depth = max(depth * SHRINK, 1 + k * 0.02)
         progress(min(1.0, best.ledger[WORK] / work))
     return best
 
@@ -82,7 +92,10 @@ def breathe(
 def _inhale(sample: Sample, draft: Draft, count: int, random: np.random.Generator) -> Draft:
     """A draft with up to `count` more clusters, each grown from one far row."""
     x, k = sample.x, len(draft.centers)
-    seeds = far_rows(x, sample.weights, draft.spans[OWN] ** 2, count, random)
+    distances = draft.spans[OWN] ** 2
+    costs = np.bincount(draft.links[OWN], sample.weights * distances, k)
+    favour = (costs / costs.max()) ** BOOST
+    seeds = far_rows(x, sample.weights * favour[draft.links[OWN]], distances, count, random)
     wider = Draft(
         np.concatenate([draft.centers, x[seeds]]),
         np.concatenate([draft.mass, np.zeros(len(seeds))]),
@@ -118,5 +131,5 @@ def _trade(sample: Sample, draft: Draft, work: float) -> None:
         spent = draft.ledger[WORK]
         saved = sweep(sample.x, sample.weights, draft, RIVALS_ONLY, before)
         total += saved
-        if saved * work <= 0.3 * total * (draft.ledger[WORK] - spent):
+        if saved * work <= PAY * total * (draft.ledger[WORK] - spent):
             break

@@ -19,25 +19,23 @@ class Budget:
 
     rows_per_center: int  # in the sample that is searched
     least_rows: int
-    least_work: float
-    passes: float  # more work, in passes over all rows and centres
-    patience: int  # breaths without success
-    swaps_per_center: int
-    chains: int  # of swaps
+    passes: float  # the work of breathing, in passes over all rows and centres
+    patience: int  # breaths in a row that may fail
+    swap_work: float  # on each of two threads
+    swaps: int  # the most in one chain, as a multiple of k^1.5
+    chains: int
     final_steps: int  # of Lloyd's, over all rows
     tol: float
+    ramp: int  # the steps over which `tol` is eased in
 
     def sample_size(self, k: int) -> int:
         return max(self.least_rows, self.rows_per_center * k)
 
-    def work(self, n: int, d: int, k: int) -> float:
-        return self.least_work + self.passes * pass_work(n, d, k)
-
 
 BUDGETS = {
-    "fast": Budget(128, 8192, 1e6, 2.0, 1, 2, 1, 2, 1e-4),
-    "balanced": Budget(256, 16384, 12e6, 10.0, 3, 40, 2, MAX_ITER, 1e-7),
-    "thorough": Budget(1024, 65536, 1e9, 100.0, 20, 1000, 8, 1000, 0.0),
+    "fast": Budget(128, 8192, 2, 1, 1e6, 1, 1, 2, 1e-4, 0),
+    "balanced": Budget(256, 16384, 10, 3, 12e6, 12, 2, MAX_ITER, 1e-6, 50),
+    "thorough": Budget(1024, 65536, 80, 20, 1e9, 200, 8, 1000, 1e-8, 50),
 }
 
 
@@ -48,7 +46,10 @@ def pass_work(n: int, d: int, k: int) -> float:
 
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     """Roughly how long a fit takes on one core."""
-    searching = BUDGETS[effort].work(n, d, k) if effort in BUDGETS else 0
+    budget = BUDGETS.get(effort)
+    searching = (
+        budget.passes * pass_work(n, d, k) + budget.chains * budget.swap_work / 2 if budget else 0
+    )
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.directions import unit_rows
-from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort
+from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort, pass_work
 from service.core.kmeans.line import optimal_centers
 from service.core.kmeans.lloyd import Lloyd, Partition
 from service.core.kmeans.sampling import (
+    Sample,
     all_rows,
     draw_evenly,
     even_sample,
@@ -62,6 +63,7 @@ def kmeans(
     return lloyd.run(
         max_iter or budget.final_steps,
         budget.tol if tol is None else tol,
+        ramp=budget.ramp if tol is None else 0,
         momentum=not history,
         history=history,
         progress=stage(progress, 0.7, 1),
@@ -79,16 +81,26 @@ def _start(
     return x[rows].astype(np.float64)
 
 
+def _start_from_part(sample: Sample, k: int, init: Init, random: np.random.Generator) -> Floats:
+    """A start drawn from a few rows per centre: the search mends whatever those miss."""
+    size = max(2048, 8 * k)
+    if len(sample.x) > 2 * size:
+        rows = draw_evenly(len(sample.x), sample.weights, size, random)
+        if len(centers := _start(sample.x[rows], None, k, init, random)) == k:
+            return centers
+    return _start(sample.x, sample.weights, k, init, random)
+
+
 def _search(
     x: Floats, weights: Floats | None, spherical: bool, k: int, centers: Floats | None, init: Init,
     budget: Budget, random: np.random.Generator, progress: Progress,
 ) -> Lloyd:  # fmt: skip
     """Search, and label all rows. If that shows a sample to have missed far rows, search again."""
-    size, work = budget.sample_size(k), budget.work(*x.shape, k)
+    size, work = budget.sample_size(k), budget.passes * pass_work(*x.shape, k)
     rows = draw_evenly(len(x), weights, size, random) if len(x) > 2 * size else None
     sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
     if centers is None:
-        centers = _start(sample.x, sample.weights, k, init, random)
+        centers = _start_from_part(sample, k, init, random)
     centers = search(
         sample,
         np.array(centers, np.float64, order="C"),

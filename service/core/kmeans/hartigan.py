@@ -11,7 +11,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.exact import LANES, squared_distance
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 OWN, RIVAL = 0, 1
 COST, WORK = 0, 1
@@ -98,7 +98,7 @@ def columns_for(draft: Draft) -> Floats:
 RIVALS_ONLY = np.empty((0, 0))
 
 
-@kernel
+@lean_kernel
 def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Floats) -> float:
     """Offer a move to each row whose spans no longer rule one out. Returns the cost saved.
 

@@ -6,37 +6,55 @@ with several it is Yinyang k-means (Ding et al., ICML 2015). Rows that the bound
 screened in float32, and close calls are settled in float64.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans.budgets import BOUND_BYTES
+from service.core.kmeans.budgets import BOUND_BYTES, pass_work
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.screening import (
+    BEST,
+    BEST_LOWER,
+    BEST_UPPER,
     FINDINGS,
-    FIRST_LOWER,
-    FIRST_TAG,
-    FIRST_UPPER,
-    SECOND_LOWER,
-    SECOND_TAG,
+    LANES,
+    RIVAL,
+    RIVAL_LOWER,
     TILE_ROWS,
     Frame,
     fill_tile,
     in_range,
     screen_tile,
 )
-from service.core.runtime import parallel
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime import parallel, simd
+from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 _CHUNK_ROWS = 1024
-_BLOCK_WORK = 6_000_000  # Multiply-adds that are worth a thread hand-off.
+_BLOCK_WORK = 250_000  # Worth a thread hand-off.
 _UP, _DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are rounded outwards.
-
-# The rows of the scratch arrays, which hold one column for each row of a chunk.
-_BEST_UPPER, _BEST_LOWER, _GROUP_SECOND, _RIVAL_LOWER = range(4)
-_BEST, _RIVAL = range(2)
 
 _NO_INTS, _NO_DRIFT = np.empty(0, np.int32), np.empty(0, np.float32)
 _NO_DISTANCES, _NO_SPANS = np.empty(0), np.empty((2, 0))
+
+
+class _Centers(NamedTuple):
+    exact: Floats  # (k, d)
+    packed: Floats
+    axes: Floats  # of the frame, in whose units the bounds and the drift are
+    group_bits: int  # a centre's number, shifted right by this, is its group
+    drift: Floats  # of each centre, then the most in each group; empty for a fresh start
+
+
+class _Scratch(NamedTuple):
+    """One thread's space for one chunk of rows."""
+
+    tile: Floats
+    open_rows: Ints  # those whose label is not proven
+    standing: Floats  # (FINDINGS, open rows) over all groups
+    places: Ints  # where each open row is among them
+    rows: Ints  # those that one group must be screened for
+    findings: Floats  # (FINDINGS, those rows)
 
 
 class Labeller:
@@ -49,11 +67,12 @@ class Labeller:
         (n, d), k = x.shape, len(centers)
         self._x = x
         self._frame = Frame.around(x, centers)
-        self._group_size = _group_size(n, d, k, keep_bounds)
+        self._group_bits = _group_bits(n, d, k, keep_bounds)
         self._chunk = min(_CHUNK_ROWS, 64 * (n // 512 + 1))
-        self._upper = np.empty(n if keep_bounds else 0, np.float32)
-        chunks = -(-n // self._chunk) if keep_bounds else 0
-        self._lower = np.empty((chunks, -(-k // self._group_size), self._chunk), np.float32)
+        # For each chunk of rows: the lower bounds of each group, then the upper bounds.
+        self._layout = (((k - 1) >> self._group_bits) + 2, self._chunk)
+        chunks = -(-n // self._chunk)
+        self._bounds = np.zeros((chunks, *self._layout), np.float32) if keep_bounds else None
         self._followed: Floats | None = None
 
     def label(
@@ -68,202 +87,219 @@ class Labeller:
         """Write `labels`, which must hold the last call's answer if bounds are kept.
 
         `distances` gets the exact squared distances. If no bounds are kept, `rivals` can get each
-        row's second-nearest centre and `spans` (2, n) the estimated distances to both.
+        row's second-nearest centre, and `spans` (2, n) the estimated distances to both.
         """
         x, packed = self._x, self._frame.pack(centers)
         if not in_range(packed):
             self._frame, self._followed = Frame.around(x, centers), None
             packed = self._frame.pack(centers)
-        drift = self._drift(centers)
+        prepared = _Centers(
+            centers, packed, self._frame.axes, self._group_bits, self._drift(centers)
+        )
 
         def label_block(start: int, stop: int) -> None:
+            bounds = (
+                np.zeros((1, *self._layout), np.float32) if self._bounds is None else self._bounds
+            )
             _label_rows(
-                x, start, stop, centers, packed, self._frame.axes, self._group_size,
-                drift, self._upper, self._lower, labels, distances, rivals, spans,
-            )  # fmt: skip
+                x, start, stop, prepared, bounds, self._scratch(), labels, distances, rivals, spans
+            )
 
-        chunk_work = self._chunk * (len(centers) + 16) * (x.shape[1] + 8)
-        parallel.map_blocks(label_block, len(x), self._chunk * (_BLOCK_WORK // chunk_work + 1))
+        chunks = int(_BLOCK_WORK // pass_work(self._chunk, x.shape[1], len(centers))) + 1
+        parallel.map_blocks(label_block, len(x), self._chunk * chunks, 8 * parallel.thread_count())
+
+    def _scratch(self) -> _Scratch:
+        width = self._chunk + TILE_ROWS
+        open_rows, places, rows = np.empty((3, width), np.int32)
+        standing, findings = np.empty((2, len(FINDINGS), width), np.float32)
+        # A vector that straddles two cache lines takes twice as long to load.
+        tile = np.empty(self._x.shape[1] * TILE_ROWS + 16, np.float32)
+        aligned = tile[-tile.__array_interface__["data"][0] % 64 // 4 :]
+        return _Scratch(aligned, open_rows, standing, places, rows, findings)
 
     def _drift(self, centers: Floats) -> Floats:
         """How far each centre has moved since the last call, then the most in each group."""
         before = self._followed
-        if len(self._upper):
+        if self._bounds is not None:
             self._followed = centers.copy()
         if before is None:
             return _NO_DRIFT
-        shift = (centers - before) * self._frame.scale
+        shift = centers - before
+        shift *= self._frame.scale
         each = np.sqrt(np.einsum("ij,ij->i", shift, shift))
-        most = np.maximum.reduceat(each, np.arange(0, len(each), self._group_size))
-        return np.minimum(np.concatenate([each, most]), 1e30).astype(np.float32) * _UP
+        most = np.maximum.reduceat(each, np.arange(0, len(each), 1 << self._group_bits))
+        return np.concatenate([each, most]).astype(np.float32) * _UP
 
 
-def _group_size(n: int, d: int, k: int, keep_bounds: bool) -> int:
+def _group_bits(n: int, d: int, k: int, keep_bounds: bool) -> int:
     """Small groups prune best, but each costs a copy of the row and a bound's upkeep."""
-    size = 32 if keep_bounds else 128
-    while size * d < 2048 or (keep_bounds and 4 * n * (k // size) > BOUND_BYTES):
-        size *= 2
-    return min(size, max(4, 1 << (k - 1).bit_length()))
+    bits = 5 if keep_bounds else 7
+    while d << bits < 2048 or (keep_bounds and 4 * n * (k >> bits) > BOUND_BYTES):
+        bits += 1
+    return min(bits, max(2, (k - 1).bit_length()))
 
 
 @inline_kernel
-def _loosen(
-    labels: Ints, start: int, count: int, drift: Floats, upper: Floats, lower: Floats, least: Floats
-) -> None:
-    """Widen a chunk's bounds by the centres' drift, and note each row's least lower bound."""
-    for row in range(count):
-        upper[row] = (upper[row] + drift[np.uintp(labels[np.uintp(start + row)])]) * _UP
-        least[row] = np.inf
-    for group in range(len(lower)):
-        moved = drift[len(drift) - len(lower) + group]
-        for row in range(count):
-            bound = (lower[group, row] - moved) * _DOWN
-            lower[group, row] = bound
-            least[row] = bound if bound < least[row] else least[row]
+def _list_unproven(bounds: Floats, lower: Floats, group: int, count: int, rows: Ints) -> int:
+    """List the rows whose bound in `lower[group]` does not exceed their upper bound."""
+    listed, upper_at = 0, (len(bounds) - 1) * bounds.shape[1]
+    for first in range(0, count, LANES):
+        upper = simd.load(bounds, upper_at + first)
+        bits = simd.mask_bits(simd.load(lower, group * lower.shape[1] + first) <= upper)
+        if bits:
+            for lane in range(LANES):
+                rows[np.uintp(listed)] = first + lane
+                listed += bits >> lane & 1
+    while listed and rows[listed - 1] >= count:
+        listed -= 1
+    return listed
 
 
-@kernel
-def _merge_findings(
-    findings: Floats,
-    tags: Ints,
-    rows: Ints,
-    first: int,
-    count: int,
-    group: int,
-    group_size: int,
-    lower: Floats,
-    standing: Floats,
-    leaders: Ints,
-) -> None:
-    """Fold what one tile found in one group into its rows' best and second-best so far."""
-    base, mask = group * group_size, group_size - 1
-    for lane in range(count):
-        row = np.uintp(rows[np.uintp(first + lane)])
-        bound, center = findings[FIRST_LOWER + lane], base + (tags[FIRST_TAG + lane] & mask)
-        lower[np.uintp(group), row] = bound
-        if findings[FIRST_UPPER + lane] < standing[_BEST_UPPER, row]:
-            second = findings[SECOND_LOWER + lane]
-            if second <= standing[_BEST_LOWER, row]:
-                standing[_RIVAL_LOWER, row] = second
-                leaders[_RIVAL, row] = base + (tags[SECOND_TAG + lane] & mask)
-            else:
-                standing[_RIVAL_LOWER, row] = standing[_BEST_LOWER, row]
-                leaders[_RIVAL, row] = leaders[_BEST, row]
-            standing[_BEST_UPPER, row] = findings[FIRST_UPPER + lane]
-            standing[_BEST_LOWER, row], standing[_GROUP_SECOND, row] = bound, second
-            leaders[_BEST, row] = center
-        elif bound < standing[_RIVAL_LOWER, row]:
-            standing[_RIVAL_LOWER, row], leaders[_RIVAL, row] = bound, center
+@spliced_kernel
+def _loosen(labels: Ints, drift: Floats, bounds: Floats, least: Floats) -> None:
+    """Widen a chunk's bounds by the drift, and put each row's least lower bound in `least[0]`."""
+    groups, width = len(bounds) - 1, bounds.shape[1]
+    for row in range(len(labels)):
+        least[0, row] = drift[np.uintp(labels[row])]
+    for first in range(0, len(labels), LANES):
+        upper = simd.load(bounds, groups * width + first) + simd.load(least, first)
+        simd.store(bounds, groups * width + first, upper * simd.splat(_UP))
+        lowest = simd.splat(np.float32(np.inf))
+        for group in range(groups):
+            moved = simd.load_splat(drift, len(drift) - groups + group)
+            lower = (simd.load(bounds, group * width + first) - moved) * simd.splat(_DOWN)
+            simd.store(bounds, group * width + first, lower)
+            lowest = simd.minimum(lower, lowest)
+        simd.store(least, first, lowest)
 
 
-@kernel
+@spliced_kernel
+def _open_rows(
+    x: Floats, labels: Ints, centers: _Centers, bounds: Floats, scratch: _Scratch
+) -> int:
+    """List the rows of a chunk whose label the bounds do not prove. Returns their number."""
+    groups, rows, least = len(bounds) - 1, scratch.open_rows, scratch.findings
+    opened = len(x)
+    if len(centers.drift) == 0:
+        for row in range(len(x)):
+            rows[row], bounds[groups, row] = row, np.inf
+        for group in range(groups):
+            for row in range(len(x)):
+                bounds[group, row] = 0
+    else:
+        _loosen(labels, centers.drift, bounds, least)
+        opened = _list_unproven(bounds, least, np.int64(0), len(x), rows)
+        if groups > 1:  # One exact distance may spare a row some groups, or all.
+            unproven, opened, scale = opened, 0, centers.axes[1, 0] * np.float64(_UP)
+            for place in range(unproven):
+                at = np.int64(rows[place])
+                own = np.int64(labels[at])
+                bounds[groups, at] = np.sqrt(squared_distance(x, at, centers.exact, own)) * scale
+                if bounds[groups, at] >= least[0, at]:
+                    rows[opened], bounds[own >> centers.group_bits, at] = at, 0
+                    opened += 1
+    return opened
+
+
+@spliced_kernel
+def _merge_findings(group: int, listed: int, bounds: Floats, scratch: _Scratch) -> None:
+    """Fold what was found in one group into its rows' best and second-best so far."""
+    findings, standing = scratch.findings, scratch.standing
+    for turn in range(listed):
+        row = np.uintp(scratch.rows[turn])
+        place, lower = np.uintp(scratch.places[row]), findings[BEST_LOWER, turn]
+        bounds[group, row] = lower
+        if findings[BEST_UPPER, turn] < standing[BEST_UPPER, place]:
+            if findings[RIVAL_LOWER, turn] > standing[BEST_LOWER, place]:
+                findings[RIVAL_LOWER, turn] = standing[BEST_LOWER, place]
+                findings[RIVAL, turn] = standing[BEST, place]
+            for finding in range(len(standing)):
+                standing[finding, place] = findings[finding, turn]
+        elif lower < standing[RIVAL_LOWER, place]:
+            standing[RIVAL_LOWER, place], standing[RIVAL, place] = lower, findings[BEST, turn]
+
+
+@spliced_kernel
+def _screen(x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: _Scratch) -> None:
+    """Fill in the open rows' standing, from the groups that their bounds do not rule out."""
+    groups, size, standing = len(bounds) - 1, 1 << centers.group_bits, scratch.standing
+    rows, findings, listed = scratch.open_rows, standing, opened
+    if groups > 1:
+        for place in range(opened):
+            scratch.places[np.uintp(rows[place])] = place
+            standing[BEST_UPPER, place] = standing[BEST_LOWER, place] = np.inf
+            standing[RIVAL_LOWER, place], standing[BEST, place] = np.inf, 0
+        rows, findings = scratch.rows, scratch.findings
+    for group in range(groups):
+        if groups > 1:
+            listed = _list_unproven(bounds, bounds, group, len(x), rows)
+        for padding in range(listed, listed + TILE_ROWS):
+            rows[padding] = 0
+        for first in range(0, listed, TILE_ROWS):
+            fill_tile(x, rows, first, centers.axes, scratch.tile)
+            screen_tile(scratch.tile, centers.packed, group * size, size, findings, first)
+        if groups > 1:
+            _merge_findings(group, listed, bounds, scratch)
+
+
+@spliced_kernel
 def _settle(
-    x: Floats, start: int, row: int, centers: Floats, group_size: int, scale: float,
-    reach: float, upper: Floats, lower: Floats, leaders: Ints,
-) -> None:  # fmt: skip
-    """Decide a close call by exact distances to every group that may lie within `reach`."""
+    x: Floats, row: int, centers: _Centers, bounds: Floats, standing: Floats, place: int
+) -> None:
+    """Decide a close call by exact distances to every group that may hold the nearest centre."""
+    groups, bits = len(bounds) - 1, centers.group_bits
+    reach = min(bounds[groups, row], standing[BEST_UPPER, place]) if groups > 1 else np.inf
     least = second = np.inf
     best = rival = 0
-    for group in range(len(lower)):
-        if not lower[group, row] > reach:
-            for center in range(group * group_size, min(len(centers), (group + 1) * group_size)):
-                distance = squared_distance(x, start + row, centers, center)
+    for group in range(groups):
+        if not bounds[group, row] > reach:
+            for center in range(group << bits, min(len(centers.exact), (group + 1) << bits)):
+                distance = squared_distance(x, row, centers.exact, center)
                 if distance < least:
                     least, second, best, rival = distance, least, center, best
                 elif distance < second:
                     second, rival = distance, center
-    for group in range(len(lower)):
-        if not lower[group, row] > reach:
-            lower[group, row] = min(np.sqrt(second) * scale * _DOWN, 1e30)
-    upper[row] = np.sqrt(least) * scale * _UP
-    leaders[_BEST, row], leaders[_RIVAL, row] = best, rival
+    lower = min(np.sqrt(second) * centers.axes[1, 0] * _DOWN, 1e30)
+    for group in range(groups):
+        if not bounds[group, row] > reach:
+            bounds[group, row] = lower
+    standing[BEST_UPPER, place] = np.sqrt(least) * centers.axes[1, 0] * _UP
+    standing[RIVAL_LOWER, place], standing[BEST, place], standing[RIVAL, place] = lower, best, rival
 
 
-@kernel
+@spliced_kernel
+def _conclude(
+    x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: _Scratch, labels: Ints
+) -> None:
+    """Give the open rows their labels and new bounds."""
+    standing, upper = scratch.standing, np.uintp(len(bounds) - 1)
+    for place in range(opened):
+        row = np.uintp(scratch.open_rows[place])
+        if not standing[BEST_UPPER, place] < standing[RIVAL_LOWER, place]:
+            _settle(x, np.int64(row), centers, bounds, standing, place)
+        labels[row] = best = np.int32(standing[BEST, place])
+        bounds[upper, row] = standing[BEST_UPPER, place]
+        bounds[np.uintp(best >> centers.group_bits), row] = standing[RIVAL_LOWER, place]
+
+
+@lean_kernel
 def _label_rows(
-    x: Floats, start: int, stop: int, centers: Floats, packed: Floats, axes: Floats,
-    group_size: int, drift: Floats, all_upper: Floats, all_lower: Floats,
-    labels: Ints, distances: Floats, rivals: Ints, spans: Floats,
+    all_x: Floats, start: int, stop: int, centers: _Centers, all_bounds: Floats, scratch: _Scratch,
+    all_labels: Ints, distances: Floats, rivals: Ints, spans: Floats,
 ) -> None:  # fmt: skip
-    """Label rows `start` to `stop`, chunk by chunk. An empty `drift` means a fresh start."""
-    groups, chunk = all_lower.shape[1:]
-    scale, shift = np.float64(axes[1, 0]), round(np.log2(group_size))
-    unit = 1 / scale
-    tile = np.empty(x.shape[1] * TILE_ROWS, np.float32)
-    findings = np.empty(FINDINGS, np.float32)
-    tags = findings.view(np.int32)
-    upper, least = np.empty(chunk, np.float32), np.empty(chunk, np.float32)
-    lower, standing = np.empty((groups, chunk), np.float32), np.empty((4, chunk), np.float32)
-    leaders = np.empty((2, chunk), np.int32)
-    open_rows, rows = np.empty(chunk + 1, np.int32), np.empty(chunk + TILE_ROWS, np.int32)
-
+    """Label rows `start` to `stop`, a chunk at a time. See `Labeller.label`."""
+    chunk, unit = all_bounds.shape[2], 1 / np.float64(centers.axes[1, 0])
     for begin in range(start, stop, chunk):
-        count = min(chunk, stop - begin)
-        if len(all_upper):
-            upper, lower = all_upper[begin : begin + count], all_lower[begin // chunk]
-        if len(drift):
-            _loosen(labels, begin, count, drift, upper, lower, least)
-        else:
-            for row in range(count):
-                upper[row], least[row] = np.inf, 0.0
-
-        opened = 0
-        for row in range(count):
-            open_rows[np.uintp(opened)] = row
-            opened += upper[row] >= least[row]
-        if len(drift) and groups > 1:
-            unproven, opened = opened, 0
-            for place in range(unproven):
-                row = np.int64(open_rows[place])
-                own = squared_distance(x, begin + row, centers, np.int64(labels[begin + row]))
-                upper[row] = np.sqrt(own) * scale * _UP
-                open_rows[opened] = row
-                opened += upper[row] >= least[row]
-        for place in range(opened):
-            at = np.uintp(open_rows[place])
-            standing[_BEST_UPPER, at] = standing[_BEST_LOWER, at] = np.inf
-            standing[_RIVAL_LOWER, at], leaders[_BEST, at] = np.inf, 0
-
-        for group in range(groups):
-            listed = 0
-            if len(drift) and groups > 1:
-                for place in range(opened):
-                    at = np.uintp(open_rows[place])
-                    rows[np.uintp(listed)] = at
-                    is_own = labels[np.uintp(begin) + at] >> shift == group
-                    listed += is_own | (lower[group, at] <= upper[at])
-            else:
-                listed = opened
-                for place in range(opened):
-                    rows[place] = open_rows[place]
-            for place in range(listed, listed + TILE_ROWS):
-                rows[place] = rows[0]
-            for first in range(0, listed, TILE_ROWS):
-                fill_tile(x, begin, rows, first, axes, tile)
-                screen_tile(tile, packed, group, group_size, findings)
-                filled = min(TILE_ROWS, listed - first)
-                _merge_findings(
-                    findings, tags, rows, first, filled, group, group_size, lower, standing, leaders
-                )
-
-        for place in range(opened):
-            at = np.uintp(open_rows[place])
-            reach = standing[_BEST_UPPER, at]
-            if reach < standing[_RIVAL_LOWER, at]:
-                upper[at] = reach
-                lower[np.uintp(leaders[_BEST, at] >> shift), at] = standing[_GROUP_SECOND, at]
-            else:
-                reach = min(reach, upper[at])
-                _settle(
-                    x, begin, np.int64(at), centers, group_size, scale, reach, upper, lower, leaders
-                )
-            labels[np.uintp(begin) + at] = leaders[_BEST, at]
-        if len(rivals):
-            for row in range(count):
-                at, rival = np.uintp(begin + row), min(leaders[_RIVAL, row], len(centers) - 1)
-                rivals[at], spans[0, at] = rival, upper[row] * unit
-                spans[1, at] = lower[np.uintp(rival >> shift), row] * unit
-        if len(distances):
-            for row in range(begin, begin + count):
-                own = squared_distance(x, row, centers, np.int64(labels[np.uintp(row)]))
-                distances[np.uintp(row)] = own
+        x, labels = all_x[begin : begin + chunk], all_labels[begin : begin + chunk]
+        bounds = all_bounds[begin // chunk % len(all_bounds)]
+        opened = _open_rows(x, labels, centers, bounds, scratch)
+        _screen(x, opened, centers, bounds, scratch)
+        _conclude(x, opened, centers, bounds, scratch, labels)
+        for row in range(len(x) if len(rivals) else 0):
+            at = np.uintp(begin + row)
+            rivals[at] = min(np.int32(scratch.standing[RIVAL, row]), len(centers.exact) - 1)
+            spans[0, at] = scratch.standing[BEST_UPPER, row] * unit
+            spans[1, at] = scratch.standing[RIVAL_LOWER, row] * unit
+        for row in range(len(x) if len(distances) else 0):
+            own = squared_distance(x, row, centers.exact, np.int64(labels[row]))
+            distances[np.uintp(begin + row)] = own

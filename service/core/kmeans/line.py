@@ -11,7 +11,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 # Running sums are kept to twice float64's precision, as a value and the error left in it, because
 # a run's cost is a small difference between them.
@@ -109,7 +109,7 @@ def _multiply(a: float, a_error: float, b: float, b_error: float) -> tuple[float
     return product, error + (a * b_error + a_error * b)
 
 
-@kernel
+@lean_kernel
 def _accumulate(values: Floats, mass: Floats, zero: int, sums: Floats) -> None:
     """Fill the running sums outwards from zero, so that huge values do not drown small ones."""
     for turn in range(len(values)):
@@ -166,7 +166,7 @@ def _last_stop_below(sums: Floats, start: int, mean: float, near: int) -> int:
     return low
 
 
-@kernel
+@lean_kernel
 def _cheapest_runs(
     values: Floats, mass: Floats, sums: Floats, price: float,
     least: Floats, last_mean: Floats, last_cut: Ints,

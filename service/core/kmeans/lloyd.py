@@ -50,12 +50,14 @@ class Lloyd:
         max_iter: int = MAX_ITER,
         tol: float = 0.0,
         *,
+        ramp: int = 0,
         momentum: bool = False,
         history: bool = False,
         progress: Progress = unwatched,
     ) -> Partition:
         """Step until the next step would save at most `tol` of the cost.
 
+        `tol` applies in full only after `ramp` steps, so that a run which is about to converge may.
         `momentum` carries each centre on past its mean while the cost keeps falling (Nesterov's
         method with restarts), which crosses flat stretches in far fewer steps.
         """
@@ -63,7 +65,7 @@ class Lloyd:
         earlier, streak, iterations, converged = self.totals.centers, 0, 0, False
         while iterations < max_iter and not converged:
             iterations += 1
-            target, converged = self._next_centers(tol)
+            target, converged = self._next_centers(tol * min(1, iterations / (ramp or 1)) ** 3)
             if not converged:
                 cost, ahead = self.totals.cost, target
                 if momentum and streak and iterations < max_iter:

@@ -6,7 +6,7 @@ from service.core.arrays import Floats, Ints
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.hartigan import shift_mean
 from service.core.kmeans.labelling import Labeller
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 
 def merge_down(centers: Floats, mass: Floats, k: int) -> Floats:
@@ -30,7 +30,7 @@ def _rise(centers: Floats, mass: Floats, one: int, other: int) -> float:
     return float(share * mass[other] * squared_distance(centers, one, centers, other))
 
 
-@kernel
+@lean_kernel
 def _merge(
     centers: Floats, mass: Floats, partners: Ints, rises: Floats, alive: Ints, merges: int
 ) -> None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.seeding import plus_plus
+from service.core.kmeans.totals import Totals
 
 _BLOCK_ROWS = 2**18
 _MOST_SORTED_VALUES = 2**19
@@ -59,6 +62,15 @@ def sensitive_sample(
     rows, counts = np.unique(draw_evenly(len(x), chances, size, random), return_counts=True)
     own = 1.0 if weights is None else weights[rows]
     return _sample(x.take(rows, axis=0), counts * own / chances[rows])
+
+
+def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
+    """The means of up to `size` small clusters, which are far less noisy than so many rows."""
+    rows = draw_evenly(len(sample.x), sample.weights, 8 * size, random)
+    part = even_sample(sample.x, rows)
+    seeds = part.x[plus_plus(part.x, part.weights, size, random)].astype(np.float64)
+    totals = Totals(sample.x, sample.weights, seeds, nearest_centers(sample.x, seeds).labels)
+    return all_rows(totals.means().astype(sample.x.dtype), totals.mass)
 
 
 def _sample(x: Floats, weights: Floats) -> Sample:

@@ -11,15 +11,14 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 LANES = simd.VECTOR_BYTES // 4
 TILE_ROWS = 2 * LANES
 QUAD = 4  # Centres that are scored together.
 
-# What `screen_tile` finds for each row, as offsets into its output.
-FIRST_UPPER, FIRST_LOWER, SECOND_LOWER, FIRST_TAG, SECOND_TAG = range(0, 5 * TILE_ROWS, TILE_ROWS)
-FINDINGS = 5 * TILE_ROWS
+# What is found for each row: bounds on its distances to the two nearest centres, and their numbers.
+FINDINGS = BEST_UPPER, BEST_LOWER, RIVAL_LOWER, BEST, RIVAL = range(5)
 
 _ROUNDING = 2.0**-24
 _UNDERFLOW = 1e-30
@@ -27,7 +26,7 @@ _OUT_OF_REACH = 1e36  # The score of the centres that pad a quad.
 _REACH = 2.0**20  # Typical values are scaled to this, far from both ends of float32's range.
 # Up to here differences are squared directly, which does not cancel. Beyond, |x|² − 2x·c + |c|²
 # takes half the arithmetic.
-_DIRECT_COLUMNS = 8
+_DIRECT_COLUMNS = 4
 _STRETCH = 128  # Long sums are added up in stretches, which keeps their error small.
 
 
@@ -63,7 +62,7 @@ def in_range(packed: Floats) -> bool:
     return bool(np.abs(packed[:, :-1]).max() < _REACH**2)
 
 
-@kernel
+@lean_kernel
 def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None:
     """Fill `packed`; see `Frame.pack`."""
     k, d = centers.shape
@@ -81,13 +80,13 @@ def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None
         packed[center // QUAD, d, center % QUAD] = _OUT_OF_REACH
 
 
-@inline_kernel
-def fill_tile(x: Floats, start: int, rows: Ints, first: int, axes: Floats, tile: Floats) -> None:
-    """Put the `TILE_ROWS` rows `start + rows[first:]` into `tile`, column by column."""
+@spliced_kernel
+def fill_tile(x: Floats, rows: Ints, first: int, axes: Floats, tile: Floats) -> None:
+    """Put the `TILE_ROWS` rows `rows[first:]` into `tile`, column by column."""
     d = x.shape[1]
     whole = d - d % LANES
     for lane in range(TILE_ROWS):
-        row = start + rows[np.uintp(first + lane)]
+        row = rows[np.uintp(first + lane)]
         place = lane % LANES * TILE_ROWS + lane // LANES * LANES
         for column in range(0, whole, LANES):
             values = simd.load_for_float32(x, row * d + column)
@@ -100,12 +99,12 @@ def fill_tile(x: Floats, start: int, rows: Ints, first: int, axes: Floats, tile:
     for column in range(whole, d):
         origin, scale = axes[0, column], axes[1, column]
         for lane in range(TILE_ROWS):
-            value = x[np.uintp(start + rows[np.uintp(first + lane)]), np.uintp(column)]
+            value = x[np.uintp(rows[np.uintp(first + lane)]), np.uintp(column)]
             tile[np.uintp(column * TILE_ROWS + lane)] = (value - origin) * scale
 
 
 @inline_kernel
-def _add_term(total: Any, values: Any, center: Any, direct: bool) -> Any:
+def _add_term(total: Any, values: Any, center: Any, direct: Any) -> Any:
     """Add one column's share of a score."""
     if direct:
         gap = values - center
@@ -115,7 +114,7 @@ def _add_term(total: Any, values: Any, center: Any, direct: bool) -> Any:
 
 @inline_kernel
 def _add_columns(
-    sums: Any, tile: Floats, packed: Floats, at: int, start: int, stop: int, direct: bool
+    sums: Any, tile: Floats, packed: Floats, at: int, start: Any, stop: int, direct: Any
 ) -> Any:
     """Add a stretch of columns to the scores of two vectors of rows against four centres."""
     a0, a1, a2, a3, b0, b1, b2, b3 = sums
@@ -132,7 +131,7 @@ def _add_columns(
     return a0, a1, a2, a3, b0, b1, b2, b3
 
 
-@inline_kernel
+@spliced_kernel
 def _score_quad(tile: Floats, packed: Floats, quad: int, norm_a: Any, norm_b: Any) -> Any:
     """Estimate the squared distances from the tile's rows to four centres."""
     d = packed.shape[1] - 1
@@ -140,45 +139,35 @@ def _score_quad(tile: Floats, packed: Floats, quad: int, norm_a: Any, norm_b: An
     s0, s1 = simd.load_splat(packed, at + d * QUAD), simd.load_splat(packed, at + d * QUAD + 1)
     s2, s3 = simd.load_splat(packed, at + d * QUAD + 2), simd.load_splat(packed, at + d * QUAD + 3)
     if d <= _DIRECT_COLUMNS:
-        return _add_columns((s0, s1, s2, s3, s0, s1, s2, s3), tile, packed, at, 0, d, d > 0)
-    s = (
-        s0 + norm_a,
-        s1 + norm_a,
-        s2 + norm_a,
-        s3 + norm_a,
-        s0 + norm_b,
-        s1 + norm_b,
-        s2 + norm_b,
-        s3 + norm_b,
-    )
-    s = _add_columns(s, tile, packed, at, 0, min(d, _STRETCH), d < 0)
+        sums = (s0, s1, s2, s3, s0, s1, s2, s3)
+        return _add_columns(sums, tile, packed, at, np.int64(0), d, np.bool_(True))
+    a, b = norm_a, norm_b
+    sums = (s0 + a, s1 + a, s2 + a, s3 + a, s0 + b, s1 + b, s2 + b, s3 + b)
+    sums = _add_columns(sums, tile, packed, at, np.int64(0), min(d, _STRETCH), np.bool_(False))
     z = simd.splat(np.float32(0))
     for start in range(_STRETCH, d, _STRETCH):
         stop = min(d, start + _STRETCH)
-        t = _add_columns((z, z, z, z, z, z, z, z), tile, packed, at, start, stop, d < 0)
-        s = (
-            s[0] + t[0],
-            s[1] + t[1],
-            s[2] + t[2],
-            s[3] + t[3],
-            s[4] + t[4],
-            s[5] + t[5],
-            s[6] + t[6],
-            s[7] + t[7],
-        )
-    return s
+        p = _add_columns((z, z, z, z, z, z, z, z), tile, packed, at, start, stop, np.bool_(False))
+        a0, a1, a2, a3, b0, b1, b2, b3 = sums
+        a0, a1, a2, a3 = a0 + p[0], a1 + p[1], a2 + p[2], a3 + p[3]
+        sums = (a0, a1, a2, a3, b0 + p[4], b1 + p[5], b2 + p[6], b3 + p[7])
+    return sums
 
 
 @inline_kernel
 def _rank_pair(least: Any, score: Any, next_score: Any, mask: int, number: int) -> Any:
-    """Fold the scores of centres `number` and `number + 1` into the two least so far."""
+    """Fold the scores of centres `number` and `number + 1` into the two least so far.
+
+    Negative scores may come out of order, but those are within the margin of error anyway.
+    """
     one, other = simd.tag(score, mask, number), simd.tag(next_score, mask, number + 1)
-    low, high = simd.minimum(one, other), simd.maximum(one, other)
-    second = simd.minimum(simd.minimum(high, least[1]), simd.maximum(low, least[0]))
-    return simd.minimum(low, least[0]), second
+    low, high = simd.minimum_by_bits(one, other), simd.maximum_by_bits(one, other)
+    second = simd.minimum_by_bits(high, least[1])
+    second = simd.minimum_by_bits(second, simd.maximum_by_bits(low, least[0]))
+    return simd.minimum_by_bits(low, least[0]), second
 
 
-@inline_kernel
+@spliced_kernel
 def _squared_norms(tile: Floats, d: int) -> Any:
     """The squared lengths of the tile's two vectors of rows."""
     zero = total_a = total_b = simd.splat(np.float32(0))
@@ -191,49 +180,50 @@ def _squared_norms(tile: Floats, d: int) -> Any:
     return total_a, total_b
 
 
-@inline_kernel
-def _report(least: Any, norm: Any, d: int, mask: int, findings: Floats, half: int) -> None:
-    """Turn one vector's two least scores into bounds on the true distances.
+@spliced_kernel
+def _bound_distances(least: Any, norm: Any, d: int, mask: int) -> Any:
+    """From a vector's two least scores: an upper bound for the first, and a lower bound for each.
 
     A sum of m terms errs by at most m roundings of their size. In the product form that size is
     (|x| + |c|)², at most 6|x|² + 3|x − c|². Rounding the coordinates moves a distance by a few
     roundings of |x|, and a tag changes a score by at most `mask` units in the last place.
     """
     summing = (min(d, _STRETCH) + d // _STRETCH + 4) * _ROUNDING
-    relative = simd.splat(np.float32(3 * summing + (2 * mask + 16) * _ROUNDING))
+    relative = 3 * summing + (2 * mask + 16) * _ROUNDING
+    more, less = simd.splat(np.float32(1 + relative)), simd.splat(np.float32(1 - relative))
     cancelling = simd.splat(np.float32(0.0 if d <= _DIRECT_COLUMNS else 6 * summing))
     error = simd.multiply_add(norm, cancelling, simd.splat(np.float32(_UNDERFLOW)))
-    blur = simd.sqrt(norm) * simd.splat(np.float32(4 * _ROUNDING))
-    zero, one = simd.splat(np.float32(0)), simd.splat(np.float32(1))
-    upper = simd.sqrt(simd.maximum(zero, least[0]) * (one + relative) + error) + blur
-    simd.store(findings, FIRST_UPPER + half, upper)
+    blur, zero = simd.sqrt(norm) * simd.splat(np.float32(4 * _ROUNDING)), simd.splat(np.float32(0))
     # `maximum` gives its second operand for NaN, so a row that overflowed proves nothing.
-    lower = simd.sqrt(simd.maximum(least[0] * (one - relative) - error, zero)) - blur
-    simd.store(findings, FIRST_LOWER + half, simd.maximum(lower, zero))
-    lower = simd.sqrt(simd.maximum(least[1] * (one - relative) - error, zero)) - blur
-    simd.store(findings, SECOND_LOWER + half, simd.maximum(lower, zero))
-    simd.store(findings, FIRST_TAG + half, least[0])
-    simd.store(findings, SECOND_TAG + half, least[1])
+    upper = simd.sqrt(simd.maximum(zero, least[0]) * more + error) + blur
+    first = simd.maximum(simd.sqrt(least[0] * less - error) - blur, zero)
+    second = simd.maximum(simd.sqrt(least[1] * less - error) - blur, zero)
+    return upper, first, second
 
 
-@kernel
+@lean_kernel
 def screen_tile(
-    tile: Floats, packed: Floats, group: int, group_size: int, findings: Floats
+    tile: Floats, packed: Floats, base: int, group_size: int, findings: Floats, first: int
 ) -> None:
-    """Find each row's two nearest centres in one group, whose size is a power of two.
+    """Find each row's two nearest among the `group_size` centres from `base`, a power of two.
 
-    `findings` gets bounds on their distances in the frame's units. The two tags, read as int32
-    and masked by `group_size - 1`, are the centres' places in the group.
+    Writes `FINDINGS`, in the frame's units, to the columns of `findings` from `first`.
     """
-    d, mask = packed.shape[1] - 1, group_size - 1
+    d, mask, width = packed.shape[1] - 1, group_size - 1, findings.shape[1]
     norm_a, norm_b = _squared_norms(tile, d)
     far = simd.splat(np.float32(_OUT_OF_REACH))
     least_a = least_b = (far, far)
-    first = group * group_size // QUAD
-    for quad in range(first, min(len(packed), first + group_size // QUAD)):
+    for number in range(0, min(group_size, len(packed) * QUAD - base), QUAD):
+        quad = (base + number) // QUAD
         a0, a1, a2, a3, b0, b1, b2, b3 = _score_quad(tile, packed, quad, norm_a, norm_b)
-        number = (quad - first) * QUAD
         least_a = _rank_pair(_rank_pair(least_a, a0, a1, mask, number), a2, a3, mask, number + 2)
         least_b = _rank_pair(_rank_pair(least_b, b0, b1, mask, number), b2, b3, mask, number + 2)
-    for half in range(0, TILE_ROWS, LANES):
-        _report(least_b if half else least_a, norm_b if half else norm_a, d, mask, findings, half)
+    offset = simd.splat(np.float32(base))
+    for half in range(2):
+        least, at = least_b if half else least_a, first + half * LANES
+        upper, lower, second = _bound_distances(least, norm_b if half else norm_a, d, mask)
+        simd.store(findings, BEST_UPPER * width + at, upper)
+        simd.store(findings, BEST_LOWER * width + at, lower)
+        simd.store(findings, RIVAL_LOWER * width + at, second)
+        simd.store(findings, BEST * width + at, simd.read_tag(least[0], mask) + offset)
+        simd.store(findings, RIVAL * width + at, simd.read_tag(least[1], mask) + offset)

@@ -5,7 +5,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.nearest import nearest_centers
-from service.core.runtime.compiler import kernel
+from service.core.runtime.compiler import lean_kernel
 
 _MOST_PER_PASS = 256
 
@@ -53,7 +53,7 @@ def _draw(cumulative: Floats, count: int, random: np.random.Generator) -> Ints:
     return np.searchsorted(cumulative, (1 - random.random(count)) * cumulative[-1])
 
 
-@kernel
+@lean_kernel
 def _accept(x: Floats, proposals: Ints, hurdles: Floats, points: Floats) -> int:
     """Accept each proposal whose distance² to those accepted before it exceeds its hurdle.
 

@@ -20,31 +20,31 @@ from service.core.kmeans.hartigan import (
     shift_mean,
     sweep,
 )
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
 
 _MOST_SWEEPS = 200
-_IMPROVEMENT = 1 - 1e-10
-HOPE = float(4)
-HEAT = 0.03
-PICK = float(2)
+_SAME = 1e-10  # Costs that differ by less than this share belong to one clustering.
+_HOPE = 3  # A swap is given up when so many more sweeps like the last would not make it pay.
+_HEAT = 0.03  # At first, a swap may cost about this share of one cluster's cost and still be kept.
+
+
+def swap_work(n: int, d: int, k: int) -> float:
+    """The work of a typical swap."""
+    return n * (25 + 2.0 * d) + 20 * k * d
 
 
 def swap_search(
     x: Floats, weights: Floats, start: Draft, swaps: int, work: float, random: np.random.Generator
 ) -> Draft:
     """The best draft found within so many swaps and so much work."""
-    held, trial = start.copy(), start.copy()
+    best, held, trial = start.copy(), start.copy(), start.copy()
     trial.ledger[WORK] = 0
-    best = start.copy()
-    scratch = np.empty(len(x)), np.empty(len(held.mass)), np.empty_like(held.centers)
-    draws = random.random((swaps, 4))
-    _search(
-        x, weights, best, held, trial, draws, work, columns_for(held), *scratch, HOPE, HEAT, PICK
-    )
+    scratch = columns_for(start), np.empty_like(start.centers), np.empty(len(x))
+    _search(x, weights, best, held, trial, random.random((swaps, 3)), work, *scratch)
     return best
 
 
-@kernel
+@lean_kernel
 def _copy(source: Draft, target: Draft) -> None:
     """Copy all but the work spent."""
     for cluster in range(len(source.mass)):
@@ -59,7 +59,7 @@ def _copy(source: Draft, target: Draft) -> None:
     target.ledger[COST] = source.ledger[COST]
 
 
-@kernel
+@spliced_kernel
 def _swap(
     x: Floats, weights: Floats, draft: Draft, cluster: int, seed: int, before: Floats
 ) -> bool:
@@ -96,9 +96,11 @@ def _swap(
     return True
 
 
-@kernel
-def _settle(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Floats) -> None:
-    """Move rows until a look at every row and cluster finds no move, and measure the cost anew."""
+@spliced_kernel
+def _settle(
+    x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Floats, cumulative: Floats
+) -> None:
+    """Move rows until a look at every row and cluster finds no move. Sums the rows' costs anew."""
     saved = 0.0
     for _ in range(_MOST_SWEEPS):
         is_complete = saved == 0
@@ -108,25 +110,16 @@ def _settle(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: F
         saved = sweep(x, weights, draft, columns, before)
         if is_complete and saved == 0:
             break
-    draft.ledger[COST] = 0
-    for row in range(len(x)):
-        draft.ledger[COST] += weights[row] * draft.spans[OWN, row] ** 2
-
-
-@kernel
-def _rate(weights: Floats, draft: Draft, cumulative: Floats, usefulness: Floats) -> None:
-    """Sum the rows' costs cumulatively, and what each cluster saves its rows."""
-    for cluster in range(len(usefulness)):
-        usefulness[cluster] = 0
     total = 0.0
-    for row in range(len(weights)):
-        near, far = draft.spans[OWN, row] ** 2, draft.spans[RIVAL, row] ** 2
-        total += weights[row] * near
+    for row in range(len(x)):
+        total += weights[row] * squared_distance(
+            x, row, draft.centers, np.int64(draft.links[OWN, row])
+        )
         cumulative[row] = total
-        usefulness[draft.links[OWN, row]] += weights[row] * (far - near)
+    draft.ledger[COST] = total
 
 
-@inline_kernel
+@spliced_kernel
 def _find(cumulative: Floats, share: float) -> int:
     """The first row at which `cumulative` passes this share of its total."""
     low, high = 0, len(cumulative) - 1
@@ -139,36 +132,32 @@ def _find(cumulative: Floats, share: float) -> int:
     return low
 
 
-@kernel
+@lean_kernel
 def _search(
     x: Floats, weights: Floats, best: Draft, held: Draft, trial: Draft, draws: Floats, work: float,
-    columns: Floats, cumulative: Floats, usefulness: Floats, before: Floats, hope, heat, pick
+    columns: Floats, before: Floats, cumulative: Floats,
 ) -> None:  # fmt: skip
-    """Try one swap for each row of `draws` on a copy of `held`, and keep the `best`."""
-    k = len(usefulness)
-    _settle(x, weights, trial, columns, before)
-    _copy(trial, held)
-    _copy(trial, best)
-    _rate(weights, held, cumulative, usefulness)
-    for turn in range(len(draws)):
-        spent = max(turn / len(draws), trial.ledger[WORK] / work)
-        if spent >= 1:
-            break
-        cluster, other = int(draws[turn, 0] * k), int(draws[turn, 1] * k)
-        if pick > 1 and usefulness[other] < usefulness[cluster]:
-            cluster = other
-        cost = held.ledger[COST]
-        bar = cost * (1 - heat * (1 - spent) * np.log(1 - draws[turn, 3]) / k)
-        _copy(held, trial)
-        if not _swap(x, weights, trial, cluster, _find(cumulative, draws[turn, 2]), before):
-            continue
-        for _ in range(_MOST_SWEEPS):
-            saved = sweep(x, weights, trial, columns, before)
-            if saved == 0 or trial.ledger[COST] - hope * saved > bar:
-                break
-        if trial.ledger[COST] < bar and abs(trial.ledger[COST] - cost) > 1e-10 * cost:
-            _settle(x, weights, trial, columns, before)
+    """Try one swap for each row of `draws` on a copy of `held`, and keep the `best`.
+
+    As in simulated annealing, a slightly worse result may be held, less often as the work is spent.
+    """
+    k, is_kept = len(best.mass), True
+    for turn in range(len(draws) + 1):
+        if is_kept:
+            _settle(x, weights, trial, columns, before, cumulative)
             _copy(trial, held)
-            _rate(weights, held, cumulative, usefulness)
-            if held.ledger[COST] < best.ledger[COST]:
+            if turn == 0 or held.ledger[COST] < best.ledger[COST]:
                 _copy(held, best)
+        else:
+            _copy(held, trial)
+        cost, spent = held.ledger[COST], max(turn / len(draws), trial.ledger[WORK] / work)
+        if spent >= 1 or cost == 0:
+            break
+        bar = cost * (1 - _HEAT * (1 - spent) * np.log(1 - draws[turn, 2]) / k)
+        cluster, seed = int(draws[turn, 0] * k), _find(cumulative, draws[turn, 1])
+        is_kept = _swap(x, weights, trial, cluster, seed, before)
+        for _ in range(_MOST_SWEEPS if is_kept else 0):
+            saved = sweep(x, weights, trial, columns, before)
+            if saved == 0 or trial.ledger[COST] - _HOPE * saved > bar:
+                break
+        is_kept &= trial.ledger[COST] < bar and abs(trial.ledger[COST] - cost) > _SAME * cost

@@ -5,7 +5,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.exact import LANES, squared_distance
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 _BLOCK_VALUES = 2**18
 _MOST_BLOCKS = 16
@@ -109,7 +109,7 @@ def _add_row(
     return distance
 
 
-@kernel
+@lean_kernel
 def _tally(
     x: Floats, weights: Floats, start: int, stop: int, centers: Floats,
     labels: Ints, counted: Ints, distances: Floats, sums: Floats,

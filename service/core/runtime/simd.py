@@ -231,6 +231,12 @@ to_float32 = _conversion(types.float32)
 to_float64 = _conversion(types.float64)
 
 
+def _words(builder: Any, scalar: Any, lanes: int) -> Any:
+    words = ir.VectorType(_INDEX, lanes)
+    seed = builder.insert_element(words(None), builder.trunc(scalar, _INDEX), _INDEX(0))
+    return _shuffle(builder, seed, [0] * lanes)
+
+
 @_instruction
 def tag(_: Any, value: Any, mask: Any, number: Any) -> Any:
     """Replace the bits under `mask` by `number` in every lane of a float32 vector.
@@ -238,17 +244,25 @@ def tag(_: Any, value: Any, mask: Any, number: Any) -> Any:
     A number kept in the lowest bits rides through `minimum` and `maximum` at no cost.
     """
 
-    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        words = ir.VectorType(_INDEX, value.lanes)
-
-        def spread(scalar: Any) -> Any:
-            seed = builder.insert_element(words(None), builder.trunc(scalar, _INDEX), _INDEX(0))
-            return _shuffle(builder, seed, [0] * value.lanes)
-
-        kept = builder.and_(builder.bitcast(operands[0], words), spread(builder.not_(operands[1])))
-        return builder.bitcast(builder.or_(kept, spread(operands[2])), operands[0].type)
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        keep = _words(builder, builder.not_(operands[1]), value.lanes)
+        kept = builder.and_(builder.bitcast(operands[0], keep.type), keep)
+        tagged = builder.or_(kept, _words(builder, operands[2], value.lanes))
+        return builder.bitcast(tagged, operands[0].type)
 
     return value(value, types.int64, types.int64), emit
+
+
+@_instruction
+def read_tag(_: Any, value: Any, mask: Any) -> Any:
+    """The number that `tag` left in each lane, as float32."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        keep = _words(builder, operands[1], value.lanes)
+        number = builder.and_(builder.bitcast(operands[0], keep.type), keep)
+        return builder.sitofp(number, operands[0].type)
+
+    return value(value, types.int64), emit
 
 
 @_instruction
@@ -342,6 +356,16 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _by_bits(sign: str) -> Callable[..., Any]:
+    def choose(builder: Any, a: Any, b: Any) -> Any:
+        words = ir.VectorType(_INDEX, a.type.count)
+        first, second = builder.bitcast(a, words), builder.bitcast(b, words)
+        chosen = builder.select(builder.icmp_signed(sign, first, second), first, second)
+        return builder.bitcast(chosen, a.type)
+
+    return _binary(choose)
+
+
 def _comparison(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
@@ -350,6 +374,10 @@ absolute = _lanewise("fabs")
 sqrt = _lanewise("sqrt")
 minimum = _binary(_lesser)
 maximum = _binary(_greater)
+# Compare float32 lanes as integers, which leaves the multipliers free. Negative values come
+# first, but in reverse order.
+minimum_by_bits = _by_bits("<")
+maximum_by_bits = _by_bits(">")
 lane_sum = _across_lanes(ir.IRBuilder.fadd)
 lane_min = _across_lanes(_lesser)
 lane_max = _across_lanes(_greater)
