@@ -106,7 +106,9 @@ def _whole_vectors(count: int, dtype: Any) -> int:
 
 def aligned_nans(shape: tuple[int, ...], dtype: Any) -> Floats:
     """An array of whole vectors that starts on a cache line."""
-    array = aligned_empty(*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // 8).view(dtype)
+    array: Floats = aligned_empty(*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // 8).view(
+        dtype
+    )
     array.fill(np.nan)
     return array
 
@@ -144,7 +146,7 @@ def _fill_leaves(screen: Screen, start: int, stop: int, first_column: int) -> No
     """Write the members of some leaves to their slots, and fit those leaves' boxes."""
     for leaf in range(start, stop):
         for place in range(screen.counts[leaf]):
-            point = np.int64(screen.members[leaf, place])
+            point = screen.members[leaf, place]
             screen.slots[point] = leaf * screen.members.shape[1] + place
             _write(screen, point, first_column)
         _fit_leaf(screen, leaf)

@@ -137,7 +137,7 @@ def _merge_ward(forest: Forest, screen: Screen, a: int, b: int) -> None:
 def _merge_ward_pairs(forest: Forest, screen: Screen, pairs: Ints) -> None:
     """Merge each of the disjoint mutual `pairs`."""
     for pair in range(len(pairs)):
-        _merge_ward(forest, screen, np.int64(pairs[pair, 0]), np.int64(pairs[pair, 1]))
+        _merge_ward(forest, screen, pairs[pair, 0], pairs[pair, 1])
 
 
 @lean_kernel
@@ -156,7 +156,7 @@ def _follow_ward_chain(
         if is_stale(forest, tip):
             _search_one(forest, screen, packet, query, found, tip)
         else:
-            _merge_ward(forest, screen, tip, np.int64(forest.nearest[tip]))
+            _merge_ward(forest, screen, tip, forest.nearest[tip])
 
 
 @lean_kernel
@@ -177,14 +177,14 @@ def _merge_in_order(
     So the top is the nearest pair unless it is stale.
     """
     while forest.time[0] < until:
-        top = np.int64(heap[0])
+        top = heap[0]
         if forest.changed[top] == GONE:
             _sink_top(heap, keys, np.inf)
         elif is_stale(forest, top):
             _search_one(forest, screen, packet, query, found, top)
             _sink_top(heap, keys, forest.costs[top])
         else:
-            gone = np.int64(forest.nearest[top])
+            gone = forest.nearest[top]
             record_merge(forest, top, gone, forest.costs[top])
             forest.costs[top] = 0  # Its neighbour may be nearer than its parts were to each other.
             screen.points.tags[top] = len(forest.merges.heights) + forest.time[0]

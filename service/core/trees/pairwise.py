@@ -91,8 +91,9 @@ class _MatrixClusters:
 
 
 def _new_matrix(rule: int, cells: Floats, size: int) -> _Matrix:
-    starts = condensed_start.py_func(np.arange(size), size)
-    return _Matrix(rule, cells, starts, np.zeros(size))
+    matrix = _Matrix(rule, cells, np.empty(size, np.int64), np.zeros(size))
+    _locate_rows(matrix.starts)
+    return matrix
 
 
 def _new_batch(lower: Ints, higher: Ints, shares: Floats, parts: int) -> _Batch:
@@ -101,12 +102,19 @@ def _new_batch(lower: Ints, higher: Ints, shares: Floats, parts: int) -> _Batch:
 
 
 @lean_kernel
+def _locate_rows(starts: Ints) -> None:
+    """Fill in `_Matrix.starts`."""
+    for row in range(len(starts)):
+        starts[row] = condensed_start(row, len(starts))
+
+
+@lean_kernel
 def _start_merges(
     forest: Forest, matrix: _Matrix, lower: Ints, higher: Ints, shares: Floats
 ) -> None:
     """Record the merges, fill in their `shares`, and bar their clusters until they are swept."""
     for pair in range(len(lower)):
-        kept, gone = np.int64(lower[pair]), np.int64(higher[pair])
+        kept, gone = lower[pair], higher[pair]
         merge_mutual(forest, kept, gone)
         shares[pair] = 0.5 if matrix.rule == WEIGHTED else forest.sizes[gone] / forest.sizes[kept]
         matrix.barred[kept] = matrix.barred[gone] = np.inf
@@ -128,7 +136,7 @@ def _follow_chain(
         for cluster in range(higher):
             others[count] = cluster
             count += matrix.barred[cluster] == 0
-        _sweep(matrix, batch, others[:count], np.int64(0))
+        _sweep(matrix, batch, others[:count], len(batch.costs) - 1)
         matrix.barred[lower] = 0
         set_nearest(forest, lower, batch.nearest[0, 0], batch.costs[0, 0])
 

@@ -1,6 +1,6 @@
 """The minimum spanning tree under any metric, by Prim's algorithm (1957): each distance once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,8 +65,9 @@ def _grow(
     space: Space, cores: Floats, outside: _Outside, edges: Merges, row: int, left: int, until: int
 ) -> int:
     """Add rows to the tree, whose newest is `row`, until `until` are left. Return the newest."""
+    start: Any = np.int64(0)  # A literal would compile `_relax` a second time.
     for count in range(left, until, -1):
-        slot = _relax(space, outside, row, cores[row], np.int64(0), count)
+        slot = _relax(space, outside, row, cores[row], start, count)
         row = _admit(space, outside, edges, slot, count)
     return row
 
