@@ -12,6 +12,7 @@ from service.algorithms.metrics import (
     metric_encoding,
     pair_seconds,
     require_means,
+    row_bytes,
     space_bytes,
     space_of,
 )
@@ -62,25 +63,27 @@ def spanning_estimate(shape: Shape, parameters: MetricParameters) -> Estimate:
     rows = shape.rows
     euclidean = parameters.metric in _ON_COORDINATES or parameters.p == 2
     if shape.encoding == "numeric" and euclidean:
-        return _searching_estimate(shape, parameters, copies=2, bytes_per_row=220)
-    memory = space_bytes(shape, parameters) + 160 * rows
+        neighbor_bytes = 24 * min(16, max(3, shape.width))
+        return _searching_estimate(shape, parameters, 3.5, 190 + neighbor_bytes)
+    memory = space_bytes(shape, parameters, copies=2) + 200 * rows
     return Estimate(memory, rows**2 / 2 * pair_seconds(shape, parameters))
 
 
 def _searching_estimate(
-    shape: Shape, parameters: MetricParameters, copies: int, bytes_per_row: int
+    shape: Shape, parameters: MetricParameters, copies: float, bytes_per_row: int
 ) -> Estimate:
     rows = shape.rows
     compared = min(rows, 200 * 2 ** min(shape.width, 30))
     seconds = rows * (2e-6 + 1.5 * compared * pair_seconds(shape, parameters))
-    return Estimate(space_bytes(shape, parameters, copies) + bytes_per_row * rows, seconds)
+    memory = rows * int(copies * row_bytes(shape) + bytes_per_row)
+    return Estimate(space_bytes(shape, parameters, copies=0) + memory, seconds)
 
 
 def _estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
     if parameters.linkage == "single":
         return spanning_estimate(shape, parameters)
     if parameters.linkage in _ON_CENTERS:
-        return _searching_estimate(shape, parameters, copies=5, bytes_per_row=220)
+        return _searching_estimate(shape, parameters, copies=6.5, bytes_per_row=240)
     pairs = math.comb(shape.rows, 2)
     linear = "ward or single" if has_means(shape, parameters) else "single"
     return Estimate(

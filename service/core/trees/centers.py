@@ -64,6 +64,8 @@ def centroid(distinct: Distinct, by_size: bool, progress: Progress) -> Merges:
 class _WardClusters:
     """The `Clusters` of Ward's linkage."""
 
+    searches_per_merge = 2.7
+
     def __init__(self, forest: Forest, screen: Screen) -> None:
         self.forest, self._screen = forest, screen
 

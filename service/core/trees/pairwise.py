@@ -55,6 +55,8 @@ def pairwise(distinct: Distinct, rule: int, progress: Progress) -> Merges:
 class _MatrixClusters:
     """The `Clusters` of a matrix, which they overwrite."""
 
+    searches_per_merge = 5.0  # More searches in one sweep share its cache lines.
+
     def __init__(self, forest: Forest, rule: int, cells: Floats) -> None:
         self.forest = forest
         self._matrix = _new_matrix(rule, cells, forest.remaining)

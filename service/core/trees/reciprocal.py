@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from service.core.arrays import Ints
+from service.core.arrays import Bools, Ints
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.trees.forest import GONE, Forest, is_stale, record_merge
@@ -26,6 +26,7 @@ class Clusters(Protocol):
     """A way to measure between the clusters of a forest."""
 
     forest: Forest
+    searches_per_merge: float  # how many a round may make for each merge of the one before
 
     def search(self, clusters: Ints, progress: Progress) -> None:
         """Find the nearest neighbour of each of `clusters`, which are in rising order."""
@@ -42,22 +43,22 @@ class Clusters(Protocol):
 
 def merge_all(clusters: Clusters, progress: Progress) -> Merges:
     """Merge until one cluster is left, and return the merges, lowest first."""
-    total = clusters.forest.remaining
+    total = most_searches = clusters.forest.remaining
     searching = stage(progress, 0, _FIRST_SEARCH)
     while (remaining := clusters.forest.remaining) > _FEW_CLUSTERS:
         if 2 * remaining <= len(clusters.forest.rows):
             clusters.compact()
-        _round(clusters, searching)
-        searching = unwatched
+        _round(clusters, most_searches, searching)
+        merged = remaining - clusters.forest.remaining
+        most_searches, searching = int(clusters.searches_per_merge * merged) + 32, unwatched
         progress(1 - (1 - _FIRST_SEARCH) * (clusters.forest.remaining / total) ** 2)
     _chain(clusters, remaining)
     return clusters.forest.merges.by_height()
 
 
-def _round(clusters: Clusters, progress: Progress) -> None:
+def _round(clusters: Clusters, most_searches: int, progress: Progress) -> None:
     forest = clusters.forest
-    stale = np.empty(forest.remaining, np.int32)
-    stale = stale[: _list_stale(forest, stale)]
+    stale = _most_promising_stale(forest, most_searches)
     clusters.search(stale, progress)
     pairs = np.empty((forest.remaining // 2, 2), np.int32)
     pairs = pairs[: _list_pairs(forest, np.zeros(len(forest.rows), np.bool_), pairs)]
@@ -66,6 +67,19 @@ def _round(clusters: Clusters, progress: Progress) -> None:
     due = len(stale) // 32 + len(forest.rows) // 512 + 2
     if len(pairs) < due:
         _chain(clusters, max(4 * due, forest.remaining // 16))
+
+
+def _most_promising_stale(forest: Forest, most: int) -> Ints:
+    """Stale clusters that another is waiting for, then those with the lowest bounds.
+
+    The rest are mostly outliers, whose neighbours would merge again before their own turn came.
+    """
+    stale, awaited = np.empty(forest.remaining, np.int32), np.zeros(len(forest.rows), np.bool_)
+    stale = stale[: _list_stale(forest, stale, awaited)]
+    if len(stale) <= most:
+        return stale
+    ranks = np.where(awaited.take(stale), -1, forest.costs.take(stale))
+    return np.sort(stale.take(np.argpartition(ranks, most)[:most]))
 
 
 def _chain(clusters: Clusters, merges: int) -> None:
@@ -111,18 +125,20 @@ def _is_mutual(forest: Forest, cluster: int) -> bool:
 
 
 @lean_kernel
-def _list_stale(forest: Forest, stale: Ints) -> int:
-    """Fill `stale` with the clusters that must search, and count them."""
+def _list_stale(forest: Forest, stale: Ints, awaited: Bools) -> int:
+    """Fill `stale` and count it. Mark the neighbours of the other clusters as `awaited`."""
     count = 0
     for cluster in range(len(forest.rows)):
         if forest.changed[cluster] != GONE:
+            must_search = is_stale(forest, cluster)
             stale[count] = cluster
-            count += is_stale(forest, cluster)
+            count += must_search
+            awaited[forest.nearest[cluster]] |= not must_search
     return count
 
 
 @lean_kernel
-def _list_pairs(forest: Forest, paired: Ints, pairs: Ints) -> int:
+def _list_pairs(forest: Forest, paired: Bools, pairs: Ints) -> int:
     """Fill `pairs` with disjoint mutual pairs, and count them."""
     count = 0
     for cluster in range(len(forest.rows)):
