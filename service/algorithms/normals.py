@@ -13,6 +13,7 @@ from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Fit, Inputs
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import memory_bytes
 from service.tables.messages import quoted
 from service.tables.preparation import Features, Preparation
 
@@ -119,18 +120,15 @@ def mixture_fit(mixture: "Mixture", inputs: Inputs) -> Fit:
 
 def mixture_bytes(rows: int, width: int, k: int, covariance_type: CovarianceType) -> int:
     """The peak memory of fitting a mixture and returning it."""
-    padded = width + 16
-    model = 8 * k * padded * (1 if covariance_type in ("diagonal", "spherical") else padded)
-    sums = min(32 * model, max(2 * model, 2**26))
-    searched = (
-        8
-        * 6
-        * (padded + k)
-        * min(rows, max(10_000, 40 * k * min(padded, model // (8 * k * padded) + 10)))
-    )
-    fitting = 14 * model + sums + searched + 48 * rows + 2**16 * k // 8 + 2**25
-    returning = 4 * model + 3 * 8 * k * width * width + rows * (16 * k + 48) + 2**25
-    return max(fitting, returning)
+    padded, is_diagonal = width + 8, covariance_type in ("diagonal", "spherical")
+    model = 8 * k * padded * (1 if is_diagonal else padded)
+    partial_sums = min(32 * model, max(2 * model, 2**26))
+    searched_rows = min(rows, max(10_000, 40 * k * (11 if is_diagonal else padded)))
+    searching = 8 * searched_rows * (4 * padded + 2 * k)
+    fitting = 12 * model + partial_sums + searching + memory_bytes(rows, width, 8, k, "plain")
+    # Memberships and covariances are copied as they are put in order and in the upload's units.
+    returning = 4 * model + 26 * k * width * width + rows * (16 * k + 32)
+    return max(fitting, returning) + 2**13 * (k + padded)
 
 
 def step_seconds(rows: int, width: int, k: int, covariance_type: CovarianceType) -> float:

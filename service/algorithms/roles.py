@@ -94,7 +94,8 @@ class Frame:
             if role.holds == "points":
                 restored: Floats = self.preparation.restore(array)
             else:
-                restored = array * scale * scale[:, None]
+                restored = array * scale
+                restored *= scale[:, None]
         if not (finite := np.isfinite(restored)).all():
             column = self.preparation.features[np.nonzero(~finite)[-1][0]]
             raise ProblemError(

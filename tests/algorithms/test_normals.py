@@ -107,7 +107,10 @@ def test_columns_of_very_different_spread_have_full_rank(route, request_):
 @pytest.mark.parametrize("rows", [1, 7])
 def test_equal_rows_have_a_finite_answer(covariance_type, rows):
     x = np.full((rows, 3), 0.3)
-    models = [run("gaussian-mixture", x, k=1, covariance_type=covariance_type)]
+    models = [
+        run("gaussian-mixture", x, k=1, covariance_type=covariance_type, optimizer=optimizer)
+        for optimizer in ("em", "gradient")
+    ]
     if covariance_type != "tied":
         models.append(run("mvn", x, covariance_type=covariance_type))
     for model in models:

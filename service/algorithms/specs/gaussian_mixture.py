@@ -91,7 +91,7 @@ def estimate(shape: Shape, parameters: GaussianMixtureParameters) -> Estimate:
     memory = mixture_bytes(shape.rows, shape.width, k, kind)
     if parameters.optimizer == "gradient":
         variables = k * shape.width * (shape.width if kind in ("full", "tied") else 2)
-        memory += 500 * variables
+        memory += 450 * variables
     if parameters.history:
         memory += 32 * parameters.max_iter * k * shape.width
     step = step_seconds(shape.rows, shape.width, k, kind)

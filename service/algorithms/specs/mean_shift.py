@@ -24,10 +24,10 @@ class MeanShiftParameters(JobParameters):
 def estimate(shape: Shape, parameters: MeanShiftParameters) -> Estimate:
     rows, d = shape.rows, shape.width
     # A narrow window makes every row a seed and a cluster. The default one never does.
-    copies = 4 if parameters.bandwidth is None else 9
-    climbing = min(rows, _USUAL_SEEDS) * (rows * d * 1e-9 if d > 3 else rows**0.5 * 3e-7)
+    per_row = 20 * d + 24 if parameters.bandwidth is None else 80 * d + 100
+    climbing = min(rows, _USUAL_SEEDS) * (rows * d * 2e-10 if d > 3 else rows**0.5 * 1e-7)
     return Estimate(
-        memory_bytes=rows * (8 * d + 16) * copies + (d + 16) * 2**16 + 2**25,
+        memory_bytes=rows * per_row + (d + 64) * 2**17,
         seconds=(climbing + rows * 5e-7) * (1 if parameters.bandwidth else 3),
     )
 

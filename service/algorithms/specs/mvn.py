@@ -66,15 +66,17 @@ def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
     elif parameters.job_id is not None:
         k = shape.sources["job_id"].header.members["k"]
     is_grouped = parameters.group_column is not None or parameters.job_id is not None
-    matrix = 8 * (d + 16) ** 2
-    matrices = 7 * k + 6 if is_full else 2 * k
+    matrix = 8 * (d + 8) ** 2
+    partial_sums = min(32 * matrix, max(2 * matrix, 2**26)) + 4 * k * matrix
+    memory = (
+        max(partial_sums, (6 * k + 4) * matrix)
+        if is_full
+        else (2 * k + is_grouped * k + 1) * matrix
+    )
+    factoring = is_full * d * d * (shape.rows + 4 * k * d) * 3e-11
     return Estimate(
-        memory_bytes=matrices * matrix
-        + is_full * min(32 * matrix, 2**26)
-        + is_grouped * 48 * shape.rows,
-        seconds=shape.rows * d * 2e-9
-        + k * 1e-4
-        + is_full * d * d * (shape.rows + 20 * k * d) * 3e-11,
+        memory_bytes=memory + is_grouped * (24 * shape.rows + 4096 * k),
+        seconds=shape.rows * (d * 2e-9 + is_grouped * 1e-7) + k * (2e-4 + d * d * 2e-8) + factoring,
         alternative="use fewer columns or groups",
     )
 

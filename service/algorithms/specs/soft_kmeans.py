@@ -9,6 +9,7 @@ from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.core.arrays import Floats
+from service.core.kmeans.budgets import memory_bytes
 from service.core.progress import Progress, stage
 from service.tables.preparation import Features
 
@@ -27,8 +28,10 @@ class SoftKmeansParameters(JobParameters):
 
 def estimate(shape: Shape, parameters: SoftKmeansParameters) -> Estimate:
     k = parameters.k
+    fitting = memory_bytes(shape.rows, shape.width, shape.itemsize, k, "balanced")
     return Estimate(
-        memory_bytes=shape.rows * (16 * k + 48) + k * (500 * (shape.width + 32) + 4 * k) + 2**25,
+        memory_bytes=max(fitting, shape.rows * (16 * k + 40))
+        + k * (500 * (shape.width + 32) + 4 * k),
         seconds=_USUAL_STEPS * step_seconds(shape.rows, shape.width, k, "spherical"),
         alternative="use kmeans, which keeps no memberships",
     )

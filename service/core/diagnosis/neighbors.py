@@ -55,7 +55,7 @@ def survey_neighbors(rows: Floats, sides: Floats, random: np.random.Generator) -
 
 def _root(deviations: Floats) -> Floats:
     """A matrix R, with no more rows than columns, such that RᵀR is their covariance."""
-    return np.asarray(np.linalg.qr(deviations, mode="r")) / math.sqrt(len(deviations))
+    return np.asarray(np.linalg.qr(deviations / math.sqrt(len(deviations)), mode="r"))
 
 
 def _nearest(tiles: Tiles, first: int, last: int, size: int, count: int) -> tuple[Floats, Floats]:

@@ -48,8 +48,10 @@ class Climb:
         if optimizer == "gradient":
             from service.core.gaussian.gradient import ascend  # SciPy's optimisers load slowly.
 
+            # L-BFGS can stall short of a maximum, so an EM step must confirm that it is one.
             ascend(likelihood, start, go_on)
-            self.converged |= self.iterations < self.max_iter
+            while self.iterations < self.max_iter and go_on(next(plain_steps(likelihood, reached))):
+                ascend(likelihood, reached, go_on)
         else:
             steps = (plain_steps if optimizer == "em" else accelerated_steps)(likelihood, start)
             while go_on(next(steps)):

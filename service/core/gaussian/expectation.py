@@ -6,7 +6,7 @@ well-separated clusters cost little more than one.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,8 @@ def tally_each(
     mixtures = list(zip(*each, strict=True))
 
     def tally_some(start: int, stop: int) -> list[float]:
-        return [_sweep(x, columns, 0, len(x), *one, *_NO_PLACEMENT) for one in mixtures[start:stop]]
+        rows: tuple[Any, ...] = x, columns, 0, len(x)
+        return [_sweep(*rows, *one, *_NO_PLACEMENT) for one in mixtures[start:stop]]
 
     seconds = len(x) * seconds_per_row(k, len(columns), diagonal)
     together = 1 if seconds > _BLOCK_SECONDS / 3 else len(mixtures)

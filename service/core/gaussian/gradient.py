@@ -18,7 +18,8 @@ from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Sums
 from service.core.gaussian.moments import mirror_lower
 
-_WIDEST_LOG = 40.0  # bounds the logarithms, so that no trial point overflows
+_WIDEST_LOG = 40.0  # bounds the logarithms of a trial point
+_REJECTED = 1e300  # the value of a trial point that overflows, from which the line search backs off
 
 
 class _Chart:
@@ -34,15 +35,11 @@ class _Chart:
         self.strides = 1 / np.sqrt(np.maximum(start.weights, 1 / len(likelihood.x)))
         shared = likelihood.covariance_type == "tied"
         self.shape_strides = np.full((k, 1, 1), k**0.5) if shared else self.strides[:, None, None]
+        # Below this a variance is under the floor, where the likelihood no longer follows it.
+        self.least_logs = (
+            np.log(likelihood.floor + 1e-300) / 2 - np.log(variances_of(self.roots)) - 1
+        )
         self.size = k * (1 + d + height * d)
-
-    def bounds(self) -> optimize.Bounds:
-        """Keeps each variance, given the columns before it, from falling far below the floor."""
-        lower, upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        least = np.log(self.likelihood.floor / 2) / 2 - np.log(variances_of(self.roots))
-        self._parts(lower)[2][:, self.on_diagonal] = least / self.shape_strides[:, 0]
-        self._parts(upper)[2][:, self.on_diagonal] = _WIDEST_LOG / self.shape_strides[:, 0]
-        return optimize.Bounds(lower, upper)
 
     def evaluate(self, variables: Floats) -> tuple[State, float, Sums, Floats]:
         """The mixture at `variables`, its log-likelihood and sums, and the gradient."""
@@ -52,7 +49,8 @@ class _Chart:
             weights = special.softmax(np.log(weights + 1e-300) + self.strides * logits)
         means = means + self._times(self.roots, self.strides[:, None] * moves)
         factors = self._constrained(shapes) * self.shape_strides
-        factors[:, self.on_diagonal] = np.exp(factors[:, self.on_diagonal])
+        logs = np.clip(factors[:, self.on_diagonal], self.least_logs, _WIDEST_LOG)
+        factors[:, self.on_diagonal] = np.exp(logs)
         roots = self.roots @ factors if self.full else self.roots * factors
         if likelihood.known_covariances is None:
             covariances = mirror_lower(roots @ roots.mT) if self.full else roots * roots
@@ -81,6 +79,8 @@ class _Chart:
             else:
                 slopes = (precisions * self.roots) ** 2 * (scatters - expected) * factors
             slopes[:, self.on_diagonal] *= factors[:, self.on_diagonal]
+            floored = variances_of(covariances) <= likelihood.floor
+            slopes[:, self.on_diagonal] *= ~floored | (slopes[:, self.on_diagonal] > 0)
             shapes[:] = self._constrained(slopes * self.shape_strides)
         return gradient
 
@@ -101,17 +101,24 @@ class _Chart:
 
 def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -> None:
     """Report each iterate after `start` to `go_on`, until it says no or none is better."""
+    if not len(likelihood.columns):
+        return
     rows = len(likelihood.x)
     chart = _Chart(likelihood, start.state.components)
     latest, reached = start, [-np.inf, -np.inf, start.log_likelihood]
 
     def objective(variables: Floats) -> tuple[float, Floats]:
         nonlocal latest
-        state, log_likelihood, sums, gradient = chart.evaluate(variables)
+        with np.errstate(over="ignore", invalid="ignore"):
+            state, log_likelihood, sums, gradient = chart.evaluate(variables)
+        if not np.isfinite(gradient).all():
+            return _REJECTED, np.zeros(chart.size)
         latest = Step(state, log_likelihood, sums, 0.0, latest.passes + 1)
         return (start.log_likelihood - log_likelihood) / rows, -gradient / rows
 
     def report(_: Floats) -> None:
+        if latest.log_likelihood < reached[-1]:
+            raise StopIteration
         reached.append(latest.log_likelihood)
         # One short step proves little, since the next may find the curvature.
         if not go_on(latest._replace(gain=abs(reached[-1] - reached[-4]))):
@@ -122,7 +129,6 @@ def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -
         np.zeros(chart.size),
         method="L-BFGS-B",
         jac=True,
-        bounds=chart.bounds(),
         callback=report,
         options={"ftol": 0, "gtol": 1e-12, "maxiter": 2**30, "maxfun": 2**30},
     )

@@ -7,7 +7,7 @@ long list of components and stepped together.
 
 import numpy as np
 
-from service.core.arrays import Floats
+from service.core.arrays import Bools, Floats
 from service.core.gaussian.components import Components, factorize
 from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
 from service.core.gaussian.em import Likelihood, State, Step
@@ -78,9 +78,10 @@ def _line_up(
     return field
 
 
-def _step(likelihood: Likelihood, field: Components, k: int) -> tuple[Components, Floats, Floats]:
+def _step(likelihood: Likelihood, field: Components, k: int) -> tuple[Components, Floats, Bools]:
     """The runners after one step; their log-likelihoods before it; and which have not collapsed."""
     density, singular = factorize(field, likelihood.floor)
     reached, sums = tally_each(likelihood.x, likelihood.columns, density, k, likelihood.diagonal)
     collapsed = singular | (sums.counts < too_few_rows(likelihood) + 0.5)
-    return likelihood.improved(field, sums, k), reached, ~collapsed.reshape(-1, k).any(axis=1)
+    sound = np.asarray(~collapsed.reshape(-1, k).any(axis=1))
+    return likelihood.improved(field, sums, k), reached, sound

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from service.core.arrays import Floats
+from service.core.distance.matrices import condensed_matrix
+from service.core.distance.space import coordinate_space
 from service.core.gaussian.climbing import Climb
 from service.core.gaussian.components import Components, Density
 from service.core.gaussian.em import Likelihood
@@ -62,4 +63,4 @@ def soft_kmeans(
 
 
 def _least_gap(centers: Floats) -> float:
-    return float(pdist(centers).min(initial=math.inf))
+    return float(condensed_matrix(coordinate_space(centers)).min(initial=math.inf))
