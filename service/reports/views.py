@@ -10,7 +10,7 @@ from service.contract.problem import ProblemError
 from service.core.arrays import Floats
 from service.core.distance.tiles import Tiles
 from service.reports.rows import Rows, Sample
-from service.reports.wording import count, percent, series, shorten
+from service.reports.wording import count, metric_name, percent, series, shorten, width
 from service.tables.messages import quoted
 
 _MOST_POINTS = 20_000
@@ -21,6 +21,7 @@ _LANDMARKS = 500
 _SEARCH_WIDTH = 16
 _SEARCH_STEPS = 6
 _MOST_EXPLAINED_FEATURES = 60
+_LONGEST_DESCRIPTION = 48
 _ANGULAR = ("cosine", "correlation")
 
 
@@ -96,7 +97,9 @@ def _on_columns(rows: Rows, sample: Sample, columns: list[str]) -> View:
         return np.asarray(rows.table.numbers(name)[sample.rows])
 
     points = np.column_stack([values(name) for name in columns])
-    view = View(sample, points, columns, f"by {series([shorten(name, 24) for name in columns])}")
+    named = f"by {series(columns)}"
+    fits = width(named) <= _LONGEST_DESCRIPTION
+    view = View(sample, points, columns, named if fits else f"on {count(len(columns), 'column')}")
     centers, covariances = _normals(rows.model)
     if centers is None or not features.keys() >= set(columns):
         return view
@@ -134,8 +137,8 @@ def _widest_directions(centered: Floats) -> tuple[Floats, Floats]:
     By subspace iteration (Halko, Martinsson and Tropp, 2011), whose time is linear in d.
     """
     centered = centered / (np.abs(centered).max() or 1.0)
-    width = centered.shape[1]
-    basis = np.random.default_rng(0).normal(size=(width, min(width, _SEARCH_WIDTH)))
+    features = centered.shape[1]
+    basis = np.random.default_rng(0).normal(size=(features, min(features, _SEARCH_WIDTH)))
     for _ in range(_SEARCH_STEPS):
         basis = np.linalg.qr(centered.T @ (centered @ basis)).Q
     within = centered @ basis
@@ -182,7 +185,7 @@ def _principal_coordinates(rows: Rows) -> View:
         shares = real * leading / (values[values > 0].sum() or 1.0)
 
     is_given = rows.model.preparation.encoding == "distances"
-    source = "the given" if is_given else f"their {rows.metric.metric.replace('_', ' ')}"
+    source = "the given" if is_given else f"their {metric_name(rows.metric.metric)}"
     names = [f"Coordinate {n} ({percent(s)} of the variation)" for n, s in enumerate(shares, 1)]
     notes = [f"Rows are placed to keep {source} distances as well as a flat map can."]
     return View(sample, points, names, "on two principal coordinates", notes)

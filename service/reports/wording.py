@@ -41,6 +41,12 @@ def series(parts: Sequence[str]) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
+def metric_name(metric: str) -> str:
+    """Most are named after someone."""
+    is_plain = metric in ("cosine", "correlation", "shared_fraction")
+    return metric.replace("_", "-") if is_plain else metric.capitalize()
+
+
 def width(text: str) -> int:
     """The room that a text takes, in Latin letters."""
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import mahalanobis
 
 from service.algorithms.catalog import CATALOG
 from service.algorithms.warmup import run_on_matrix, trial_data
@@ -101,6 +102,22 @@ def test_clusters_are_described_in_the_datas_own_terms(route, request_):
     assert "c14 21 south" in words
     assert "It left out 1 row for missing values" in words
     assert "Left out and labelled -1" in words
+
+
+def test_a_normals_report_lists_the_row_that_breaks_the_pattern_first():
+    x = blobs(200, 1, 1) + blobs(200, 2, 1, seed=1) / 20
+    x[57] = x.mean(axis=0) + np.array([1, -1])  # ordinary in each column alone
+    words, _ = read(fitted("mvn", x))
+    distance = mahalanobis(x[57], x.mean(axis=0), np.linalg.inv(np.cov(x.T, bias=True)))
+    assert f"Row Distance x1 x2 57 {distance:.1f}" in words
+
+
+def test_an_evaluation_has_its_confusion_table_and_keeps_its_silhouettes_without_the_rows():
+    request = {"label_column": "region", "reference_column": "region", "missing": "drop"}
+    subject = fitted("evaluate", shoppers(), **request)
+    words, plots = read(Subject(subject.model, GONE))
+    assert "Cluster north south 0: north 12 0 1: south 0 6" in words
+    assert list(plots) == ["silhouette"]
 
 
 def test_the_request_says_what_it_leaves_out():

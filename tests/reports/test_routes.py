@@ -5,6 +5,8 @@ import io
 import json
 import re
 import shlex
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -53,6 +55,11 @@ def test_plots_asked_for_together_equal_those_asked_for_in_turn(service, tree):
 )
 def test_a_plot_that_cannot_be_drawn_says_what_can(service, tree, path, status, code, hint):
     assert hint in problem(service.client.get(f"/v1/jobs/{tree['id']}/plots/{path}"), status, code)
+
+
+def test_the_api_starts_without_matplotlib():
+    program = "import sys, service.api.app; sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_job_without_a_result_has_no_report(service):

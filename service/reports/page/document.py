@@ -1,6 +1,7 @@
 """Put the report together: one HTML page that needs nothing else."""
 
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -33,7 +34,12 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"percent": percent, "count_of": count}
+_templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+_templates.filters |= {
+    "percent": percent,
+    "count_of": count,
+    "split_at_fields": re.compile(r"`([a-z_]+)`").split,  # Every second part names a field.
+}
 
 
 @dataclass(frozen=True, slots=True)

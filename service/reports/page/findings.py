@@ -8,7 +8,7 @@ from service.algorithms.catalog import CATALOG
 from service.reports.catalog import plots_of
 from service.reports.plots.curve import CRITERIA
 from service.reports.subject import Subject
-from service.reports.wording import count, number, percent, series, shorten
+from service.reports.wording import count, metric_name, number, percent, series, shorten
 
 _MOST_NAMED_COLUMNS = 8
 _SCALINGS = {
@@ -20,8 +20,8 @@ _SCALINGS = {
 _SEPARATIONS = (
     (0.7, "are clearly separated"),
     (0.5, "are reasonably well separated"),
-    (0.25, "are weakly separated, so many rows lie near a border"),
-    (-1.0, "overlap heavily, so take them as a convenient split, not as natural groups"),
+    (0.25, "are only moderately separated, with some rows near a border"),
+    (-1.0, "are poorly separated, and may be a convenient split more than natural groups"),
 )
 
 
@@ -104,10 +104,10 @@ def _separation(subject: Subject, silhouette: float | None) -> list[str]:
         return []
     verdict = next(words for least, words in _SEPARATIONS if round(silhouette, 2) >= least)
     score = f"their mean silhouette is {number(silhouette, 1.0)}, where 1 is the best possible"
-    if subject.model.has("centers") or subject.model.has("medoids") or silhouette >= 0.5:
-        return [f"The clusters {verdict}: {score}."]
-    # Methods without centres may find rings and chains, which are real but score low.
-    return [f"The clusters are not compact and far apart: {score}. Long or curved ones score low."]
+    sentences = [f"The clusters {verdict}: {score}."]
+    if silhouette < 0.5 and not (subject.model.has("centers") or subject.model.has("medoids")):
+        sentences.append("Long or curved clusters score low even when they are real.")
+    return sentences
 
 
 def _choice(subject: Subject) -> list[str]:
@@ -125,7 +125,7 @@ def _choice(subject: Subject) -> list[str]:
 def _agreement(subject: Subject) -> list[str]:
     if (rand := subject.members.get("scores", {}).get("adjusted_rand")) is None:
         return []
-    degree = "closely" if rand >= 0.8 else "partly" if rand >= 0.3 else "poorly"
+    degree = "well" if rand >= 0.7 else "partly" if rand >= 0.3 else "poorly"
     return [
         f"The clusters agree {degree} with the reference classes: the adjusted Rand index is "
         f"{number(rand, 1.0)}, where 0 is chance and 1 a perfect match."
@@ -168,11 +168,11 @@ def _method(subject: Subject) -> str:
         names = [shorten(name, 48) for name in columns[:_MOST_NAMED_COLUMNS]]
         if len(columns) > len(names):
             names.append(count(len(columns) - len(names), "more column"))
-        text += f"It compared rows on {series(names)}"
+        text += f"It used {series(names)}"
         if model.preparation.is_scaled:
             text += f", {_SCALINGS[settings['scale']]}"
         if (metric := settings.get("metric", "euclidean")) != "euclidean":
-            text += f", by their {metric.replace('_', ' ')} distance"
+            text += f", and compared rows by their {metric_name(metric)} distance"
     if dropped := len(model.dropped_rows):
         text += f". It left out {count(dropped, 'row')} for missing values"
     return text + "."

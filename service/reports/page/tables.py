@@ -6,20 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from service.core.arrays import Ints
+from service.algorithms.usage import kind_of
+from service.core.arrays import Floats, Ints
 from service.reports.profiles import largest_clusters
 from service.reports.subject import Subject
 from service.reports.wording import number, percent, shorten
-from service.tables.table import first_identifier
+from service.tables.preparation import Features
 
 _MOST_ROW_COLUMNS = 6
 _MOST_LINES = 30
 _MOST_COLUMNS = 8
 _MOST_CORRELATED_FEATURES = 500
 _MOST_LISTED = 8
+_MOST_FAR_ROWS = 5
+_MOST_PRODUCTS = 2**32
+_MOST_VALUES = 2**24
 
 _FIGURES = {
-    "cost": ("Cost", "What the method makes small, over all rows."),
+    "cost": ("Cost", "What the method minimises. Compare it only on the same rows and scaling."),
     "coefficient": ("Tree coefficient", "Near 1 for a strong structure."),
     "log_likelihood": ("Log-likelihood", "Higher is a closer fit."),
     "bic": ("BIC", "Weighs fit against size. Lower is better."),
@@ -29,7 +33,7 @@ _FIGURES = {
     "bandwidth": ("Bandwidth", "The radius in which density is measured."),
     "distortion": ("Distortion", "The mean squared error of a decoded row."),
     "compression_ratio": ("Compression ratio", "A row's bytes over those of its codes."),
-    "iterations": ("Steps", "How many the fit took."),
+    "iterations": ("Steps", "The iterations that the final fit took."),
     "silhouette": ("Silhouette", "From −1 to 1. Higher is better separated."),
     "calinski_harabasz": ("Calinski–Harabasz", "Variance between over within. Higher is better."),
     "davies_bouldin": ("Davies–Bouldin", "Overlap with the closest cluster. Lower is better."),
@@ -68,8 +72,6 @@ def rows_grid(subject: Subject, rows: Ints, first_features: list[str]) -> Grid:
     table, model = subject.rows.table, subject.model
     used = model.preparation.recipe.columns
     id_column = model.header.parameters["id_column"]
-    if table.summary.kind == "distances":
-        id_column = id_column or first_identifier(table.summary)
     ranked = [
         name
         for feature in first_features
@@ -192,16 +194,16 @@ def _correlations(subject: Subject) -> Grid | None:
 
 def _farthest_rows(subject: Subject) -> Grid | None:
     model = subject.model
-    if not (subject.has_rows and model.has("distances")):
+    if not (subject.has_rows and (model.has("distances") or model.has("mean"))):
         return None
-    distances = np.nan_to_num(model.array("distances"))
-    listed = min(5, int(np.count_nonzero(distances)))
-    if not listed:
+    rows, distances, notes = _distances(subject)
+    if not (listed := min(_MOST_FAR_ROWS, int(np.count_nonzero(distances)))):
         return None
-    rows = np.argpartition(distances, -listed)[-listed:]
-    rows = rows[np.lexsort((rows, -distances[rows]))]
+    far = np.argpartition(distances, -listed)[-listed:]
+    far = far[np.lexsort((far, -distances[far]))]
+    rows, distances = rows[far], distances[far]
     grid = rows_grid(subject, rows, [])
-    added = {"Distance": [number(distance) for distance in distances[rows].tolist()]}
+    added = {"Distance": [number(value, distances[0]) for value in distances]}
     if model.has("labels"):
         added = {"Cluster": list(map(str, subject.rows.labels[rows])), **added}
     return Grid(
@@ -212,8 +214,24 @@ def _farthest_rows(subject: Subject) -> Grid | None:
         ],
         ["name"] + ["number"] * len(added) + grid.kinds[1:],
         "Least typical rows",
-        "These lie farthest from their centre. Look here first for errors and outliers.",
+        " ".join([*notes, "Look here first for errors and outliers."]),
     )
+
+
+def _distances(subject: Subject) -> tuple[Ints, Floats, list[str]]:
+    """Rows, their distances from their centre, and what to say about those."""
+    model = subject.model
+    if model.has("distances"):
+        distances = np.nan_to_num(model.array("distances"))
+        return np.arange(len(distances)), distances, ["These lie farthest from their centre."]
+    # One normal stores nothing for each row, so its rows are placed now.
+    width = len(model.preparation.features)
+    sample = subject.rows.sample(
+        subject.rows.most_rows(_MOST_PRODUCTS // width**2 + 1, _MOST_VALUES)
+    )
+    placed = kind_of(model).predict(model.state, Features(sample.x, None, model.preparation, []))
+    notes = ["These have the largest Mahalanobis distance from the mean.", *sample.notes]
+    return sample.rows, placed["distances"], notes
 
 
 def _confusion(subject: Subject) -> Grid | None:
@@ -230,5 +248,5 @@ def _confusion(subject: Subject) -> Grid | None:
     note = "How many rows of each cluster are in each class. "
     note += _largest(len(clusters), len(confusion), "clusters")
     note += _largest(len(classes), len(names), "classes")
-    head = ["Cluster", *(shorten(names[place], 30) for place in classes)]
+    head = ["Cluster", *(shorten(names[place], 48) for place in classes)]
     return Grid(head, lines, ["name"] + ["number"] * len(classes), "Against the reference", note)

@@ -94,6 +94,7 @@ class Chart:
     figure: Figure = field(init=False)
 
     def __post_init__(self) -> None:
+        self.title = shorten(self.title, 66)
         self.figure = Figure((WIDTH, self.height), layout="constrained")
 
     def add_legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
@@ -118,8 +119,8 @@ class Chart:
         total = body + _TITLE_HEIGHT + len(lines) * _NOTE_HEIGHT + _MARGIN
         self.figure.set_figheight(total)
         self.figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, 0, 1, body / total)))
-        left, title = _MARGIN / WIDTH, shorten(self.title, 66)
-        self.figure.text(left, 1 - _MARGIN / total, title, size=11, weight="bold", va="top")
+        left = _MARGIN / WIDTH
+        self.figure.text(left, 1 - _MARGIN / total, self.title, size=11, weight="bold", va="top")
         below = 1 - _TITLE_HEIGHT / total
         self.figure.text(
             left, below, "\n".join(lines), size=8.5, color=MUTED, va="top", linespacing=1.4

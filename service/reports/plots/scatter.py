@@ -14,10 +14,11 @@ from service.reports.palette import COLORS, INK, MUTED
 from service.reports.plots.chart import Chart, name_axis
 from service.reports.subject import Subject
 from service.reports.views import View
-from service.reports.wording import count
+from service.reports.wording import count, shorten, width
 
 _MARKERS = "os^Dv<>ph*o"  # by colour, so that small plots also work in grey
 _MOST_SHAPED = 600  # rows; more are drawn as dots, into a bitmap
+_MOST_NAMED = 30
 _STRIDE = 2_500  # rows drawn in one call, which holds the GIL
 _MOST_NUMBERED = 40
 _MOST_OUTLINED = 150  # cells or ellipses; more go into the bitmap
@@ -51,6 +52,8 @@ def draw_scatter(chart: Chart, subject: Subject, view: View, groups: Groups, col
         chart.notes.append("Each cell holds the points nearest to its centre.")
     is_shaped = len(view.points) <= _MOST_SHAPED
     _draw_rows(axes, view.points[inside], groups.codes[inside], groups.colors, is_shaped)
+    if len(view.points) <= _MOST_NAMED:
+        _name_rows(axes, subject, view, low, high)
     if outlines is not None:
         lines = LineCollection(list(outlines), colors=colors * [0.7, 0.7, 0.7, 1], linewidths=1.2)
         lines.set(zorder=3, rasterized=k > _MOST_OUTLINED)
@@ -115,6 +118,24 @@ def _draw_rows(
             )
 
 
+def _name_rows(axes: Axes, subject: Subject, view: View, low: Floats, high: Floats) -> None:
+    """Write each row's id beside it, if it has one and no earlier id is in the way."""
+    table, id_column = subject.rows.table, subject.model.header.parameters["id_column"]
+    if id_column is None:
+        return
+    middle, room = (low + high) / 2, (high - low) * [0.011, 0.033]  # that of one letter
+    taken: list[tuple[Floats, float]] = []  # the centre and half the width of each id
+    for name, point in zip(table.row_names(id_column, view.sample.rows), view.points, strict=True):
+        text, side = shorten(name, 16), 1 if point[0] < middle[0] else -1
+        half = width(text) / 2 + 0.5
+        center = point / room + [side * half, 0]
+        if not any((np.abs(center - at) < [half + reach, 1]).all() for at, reach in taken):
+            taken.append((center, half))
+            label = axes.annotate(text, tuple(point), (5 * side, 0), textcoords="offset points")
+            label.set(ha="left" if side > 0 else "right", va="center_baseline")
+            label.set(size=7, color=MUTED, in_layout=False)
+
+
 def _voronoi_cells(centers: Floats, scale: Floats, low: Floats, high: Floats) -> list[Floats]:
     """Each centre's polygon, true within the frame."""
     from scipy.spatial import Voronoi
@@ -173,7 +194,8 @@ def _number_clusters(
         # It steps aside where it would hide a whole cluster, or one row of few.
         own = view.points[view.sample.labels == label]
         is_tight = 2 * np.count_nonzero((np.abs(own - place) < reach).all(axis=1)) > len(own)
-        offset = (9, 9) if is_tight or (view.centers is None and len(own) < 20) else (0, 0)
+        is_on_row = len(own) < 20 and (own == place).all(axis=1).any()
+        offset = (0, 11) if is_tight or is_on_row else (0, 0)
         ring = {"boxstyle": "circle,pad=0.22", "fc": "white", "ec": colors[label], "lw": 1.3}
         badge = axes.annotate(str(label), tuple(place), offset, textcoords="offset points")
         badge.set(bbox=ring | {"alpha": 0.9}, ha="center", va="center_baseline", **font)
