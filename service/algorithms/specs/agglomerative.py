@@ -65,7 +65,7 @@ def spanning_estimate(shape: Shape, parameters: MetricParameters) -> Estimate:
     if shape.encoding == "numeric" and euclidean:
         neighbor_bytes = 24 * min(16, max(3, shape.width))
         return _searching_estimate(shape, parameters, 3.5, 190 + neighbor_bytes)
-    memory = space_bytes(shape, parameters, copies=2) + 200 * rows
+    memory = space_bytes(shape, parameters, copies=4) + 200 * rows
     return Estimate(memory, rows**2 / 2 * pair_seconds(shape, parameters))
 
 

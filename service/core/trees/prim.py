@@ -5,23 +5,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, set_slot, to_panels
+from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
 from service.core.distance.space import Space
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 from service.core.trees.merges import Merges, empty_merges
 
-_SHARED_VALUES = 2**20  # A step that reads this many values is worth sharing among threads.
-_STEPS_PER_REPORT = 256
+_SHARED_VALUES = 2**19  # A step that reads this many values is worth sharing among threads.
 
 
 class _Outside(NamedTuple):
-    """The rows that are not yet in the tree, packed into the first slots."""
+    """The rows outside the tree, by slot. They stay in order, to read a given matrix in order.
 
-    panels: Floats
+    A slot that is spare, or whose row has joined the tree since, has an infinite core and cost.
+    """
+
     rows: Ints
-    cores: Floats  # ∞ in the slots past the last row
+    panels: Floats
+    cores: Floats
     costs: Floats  # of the cheapest edge into the tree
     sources: Floats  # that edge's other end
     distances: Floats  # (1, slots) from the row that joined last
@@ -30,45 +32,50 @@ class _Outside(NamedTuple):
 def prim(space: Space, cores: Floats, progress: Progress) -> Merges:
     """The tree's edges, where an edge costs no less than the core distance of either end."""
     size = space.size
-    panels = to_panels(space.rows)
-    slots = len(panels) * PANEL
-    outside = _Outside(
-        panels=panels,
-        rows=np.arange(size, dtype=np.int32),
-        cores=np.append(cores[:-1], np.full(slots - size + 1, np.inf)),
-        costs=np.full(slots, np.inf),
-        sources=np.zeros(slots),
-        distances=aligned_empty(1, slots),
-    )
-    edges, newest, left = empty_merges(size - 1), size - 1, size - 1
-    while left:
-        if left * space.rows.shape[1] >= _SHARED_VALUES:
-            slot = _relax_on_all_threads(space, outside, newest, cores[newest], left)
-            newest, left = _admit(space, outside, edges, slot, left), left - 1
+    rows = np.arange(1, size, dtype=np.int32)
+    costs, sources = np.full(size - 1, np.inf), np.zeros(size - 1)
+    edges, newest = empty_merges(size - 1), 0
+    while len(rows):
+        outside = _packed(space, rows, cores.take(rows), costs, sources)
+        first = size - 1 - len(rows)
+        last = first + min(len(rows), max(256, len(rows) // 16))
+        if outside.panels.size < _SHARED_VALUES:
+            newest = _grow(space, cores, outside, edges, newest, first, last)
         else:
-            until = max(0, left - _STEPS_PER_REPORT)
-            newest, left = _grow(space, cores, outside, edges, newest, left, until), until
-        progress(1 - (left / size) ** 2)
+            for edge in range(first, last):
+                slot = _relax_on_all_threads(space, outside, newest, cores[newest])
+                newest = _admit(outside, edges, slot, edge)
+        left = np.flatnonzero(outside.cores < np.inf)
+        rows, costs, sources = rows[left], outside.costs[left], outside.sources[left]
+        progress(1 - (len(rows) / size) ** 2)
     return edges
 
 
-def _relax_on_all_threads(space: Space, outside: _Outside, row: int, core: float, left: int) -> int:
+def _packed(space: Space, rows: Ints, cores: Floats, costs: Floats, sources: Floats) -> _Outside:
+    slots = padded(len(rows))
+    spare = np.full(slots - len(rows), np.inf)
+    cores, costs, sources = (np.append(array, spare) for array in (cores, costs, sources))
+    panels = to_panels(space.take(rows).rows)
+    return _Outside(rows, panels, cores, costs, sources, aligned_empty(1, slots))
+
+
+def _relax_on_all_threads(space: Space, outside: _Outside, row: int, core: float) -> int:
     def relax(start: int, stop: int) -> int:
         return _relax(space, outside, row, core, start, stop)
 
-    slots = parallel.map_blocks(relax, left, PANEL, max_blocks=parallel.thread_count())
+    slots = parallel.map_blocks(relax, len(outside.rows), PANEL, parallel.thread_count())
     return min(slots, key=outside.costs.__getitem__)
 
 
 @lean_kernel
 def _grow(
-    space: Space, cores: Floats, outside: _Outside, edges: Merges, row: int, left: int, until: int
+    space: Space, cores: Floats, outside: _Outside, edges: Merges, row: int, first: int, last: int
 ) -> int:
-    """Add rows to the tree, whose newest is `row`, until `until` are left. Return the newest."""
+    """Find the edges from `first` to `last`, after `row` has joined. Return the newest row."""
     start: Any = np.int64(0)  # A literal would compile `_relax` a second time.
-    for count in range(left, until, -1):
-        slot = _relax(space, outside, row, cores[row], start, count)
-        row = _admit(space, outside, edges, slot, count)
+    for edge in range(first, last):
+        slot = _relax(space, outside, row, cores[row], start, len(outside.rows))
+        row = _admit(outside, edges, slot, edge)
     return row
 
 
@@ -96,13 +103,9 @@ def _relax(space: Space, outside: _Outside, row: int, core: float, start: int, s
 
 
 @lean_kernel
-def _admit(space: Space, outside: _Outside, edges: Merges, slot: int, left: int) -> int:
-    """Move the row in `slot` into the tree and return it. The last of `left` takes its slot."""
-    row, last = np.int64(outside.rows[slot]), left - 1
-    edges.first[last], edges.second[last] = outside.sources[slot], row
-    edges.heights[last] = outside.costs[slot]
-    set_slot(outside.panels, slot, space.rows, outside.rows[last])
-    outside.rows[slot], outside.sources[slot] = outside.rows[last], outside.sources[last]
-    outside.cores[slot], outside.costs[slot] = outside.cores[last], outside.costs[last]
-    outside.cores[last] = outside.costs[last] = np.inf
-    return int(row)
+def _admit(outside: _Outside, edges: Merges, slot: int, edge: int) -> int:
+    """Join the row in `slot` to the tree by its cheapest edge, and return that row."""
+    edges.first[edge], edges.second[edge] = outside.sources[slot], outside.rows[slot]
+    edges.heights[edge] = outside.costs[slot]
+    outside.cores[slot] = outside.costs[slot] = np.inf
+    return int(outside.rows[slot])
