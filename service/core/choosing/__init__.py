@@ -1,0 +1,1 @@
+"""Choosing the number of clusters, and judging whether there are any."""
