@@ -17,6 +17,7 @@ _MODULES = [
     "threshold",
     "mean_shift",
     "quantize",
+    "choose_k",
     "evaluate",
     "hdbscan",
     "diagnose",

@@ -1,40 +1,48 @@
-"""k-means for a whole range of k. Each fit starts from the one before, with one more centre."""
-
-from collections.abc import Iterator
+"""k-means for a whole range of k. Each fit starts from the one above, less its cheapest merge."""
 
 import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import BUDGETS, Effort
 from service.core.kmeans.fit import kmeans
+from service.core.kmeans.merging import merge_down
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.sampling import Sample, all_rows, draw_evenly, sensitive_sample
-from service.core.kmeans.seeding import far_rows, plus_plus
+from service.core.kmeans.seeding import plus_plus
+from service.core.progress import Progress, unwatched
 
-_STEPS = 20
+_STEPS = 10
 
 
-def growing_centers(
-    x: Floats, counts: range, effort: Effort, spherical: bool = False, seed: int = 0
-) -> Iterator[Floats]:
-    """Centres for each count in turn, until every distinct row has its own.
+def sweep_centers(
+    x: Floats, counts: range, effort: Effort, spherical: bool = False, seed: int = 0,
+    progress: Progress = unwatched,
+) -> list[Floats]:  # fmt: skip
+    """Centres for each of `counts` in turn, as far as the number of distinct rows allows.
 
-    A good start leaves little to search for, so each fit takes one level of effort less.
+    If that is below them all, the one answer is those rows.
     """
-    random = np.random.default_rng(seed)
+    # So good a start leaves little to search for.
     lesser: Effort = "balanced" if effort == "thorough" else "fast"
-    sample = _sample(x, counts[-1], BUDGETS[lesser].sample_size(counts[-1]), random)
-    start = None
-    for k in counts:
+    surplus = min(len(x), counts[-1] * 5 // 4 + 2)
+    sample = _sample(x, surplus, BUDGETS[lesser].sample_size(surplus), np.random.default_rng(seed))
+
+    def fit(k: int, start: Floats | None) -> tuple[Floats, Floats]:
         found = kmeans(
             sample.x, k, effort=lesser, weights=sample.weights, spherical=spherical,
             initial_centers=start, max_iter=_STEPS, seed=seed + k,
         )  # fmt: skip
-        yield found.centers
-        added = far_rows(sample.x, sample.weights, found.squared_distances, 1, random)
-        if len(found.centers) < k or not len(added):
-            return
-        start = np.concatenate([found.centers, sample.x[added]])
+        return found.centers, np.bincount(found.labels, sample.weights)
+
+    centers, mass = fit(surplus, None)
+    fitted = []
+    for k in reversed(counts):
+        if k < len(centers):
+            centers, mass = fit(k, merge_down(centers, mass, k))
+        if k == len(centers):
+            fitted.append(centers)
+        progress(len(fitted) / len(counts))
+    return fitted[::-1] or [centers]
 
 
 def _sample(x: Floats, k: int, size: int, random: np.random.Generator) -> Sample:

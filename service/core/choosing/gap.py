@@ -13,7 +13,7 @@ from service.core.arrays import Floats
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 
-REFERENCES = 6
+REFERENCES = 7
 _CANDIDATES = 4
 _TOL = 1e-3
 _LEAST_SHARE = 1e-12  # of the total cost; stands for a cost of zero
@@ -27,9 +27,10 @@ class Gaps:
     errors: Floats
 
 
-def gap_statistic(points: Floats, k_max: int, random: np.random.Generator) -> Gaps:
+def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
     """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters."""
     lengths, weights = np.linalg.norm(points, axis=0), np.ones(len(points))
+    random = np.random.default_rng(seed).spawn(1)[0]
     draws = random.random((k_max, _CANDIDATES))
 
     def log_costs(rows: Floats) -> Floats:

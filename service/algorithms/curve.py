@@ -1,0 +1,161 @@
+"""The criteria of `choose-k` at every k, and the choice among them."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from service.algorithms.spec import Inputs
+from service.algorithms.sweeps import Candidate
+from service.core.arrays import Floats, Ints
+from service.core.choosing.criteria import first_near_peak, highest, kmeans_bic, knees
+from service.core.progress import Progress, stage, unwatched
+
+if TYPE_CHECKING:
+    from service.algorithms.specs.choose_k import ChooseKParameters
+    from service.core.distance.measure import Measure
+    from service.core.distance.space import Space
+
+
+def reference_rows(rows: int, k_max: int) -> int:
+    """How many rows are compared with data that has no clusters."""
+    return min(rows, max(1000, 30 * k_max))
+
+
+def _space_of(inputs: Inputs, measure: "Measure", rows: Ints) -> "Space":
+    is_given = measure.metric == "given"
+    return measure.space(inputs.x).take(rows) if is_given else measure.space(inputs.x[rows])
+
+
+class Curve:
+    """Judges the candidates from `k_min` to `k_max`. Those beyond serve only to find knees."""
+
+    def __init__(
+        self, inputs: Inputs, parameters: "ChooseKParameters", measure: "Measure",
+        candidates: list[Candidate], progress: Progress,
+    ) -> None:  # fmt: skip
+        from service.core.choosing.evidence import Evidence
+        from service.core.kmeans.sampling import draw_evenly
+        from service.core.scores.sampling import stratified_sample
+
+        self._inputs, self._parameters, self._all = inputs, parameters, candidates
+        self._rows = len(candidates[0].labels)
+        ks = np.array([candidate.k for candidate in candidates])
+        self._tried = np.flatnonzero(
+            (ks >= min(parameters.k_min, ks[-1])) & (ks <= parameters.k_max)
+        )
+        self._ks, tried = ks[self._tried], [candidates[at] for at in self._tried]
+
+        k_max = int(self._ks[-1])
+        size, random = reference_rows(self._rows, k_max), np.random.default_rng(parameters.seed)
+        self._compared = np.unique(draw_evenly(self._rows, None, size, random))
+        self._evidence = Evidence(
+            _space_of(inputs, measure, self._compared), k_max, parameters.seed
+        )
+
+        most = max(parameters.sample_size, 2 * k_max)
+        sample = stratified_sample(tried[-1].labels.astype(np.int32), most, parameters.seed)
+        assert sample is not None
+        self.sample, self._space = sample, _space_of(inputs, measure, sample.rows)
+        self._silhouettes = self._mean_silhouettes(tried, stage(progress, 0.3, 0.9))
+        self._ratios, self._bics = np.array([self._by_scatter(each) for each in tried]).T
+
+    def candidate(self, place: int) -> Candidate:
+        return self._all[int(self._tried[place])]
+
+    def improve(self, place: int, better: Candidate) -> None:
+        """Put a finished fit in the place of its candidate."""
+        earlier, self._all[self._tried[place]] = self.candidate(place), better
+        if not math.isclose(earlier.cost, better.cost, rel_tol=1e-12):
+            self._silhouettes[place] = self._mean_silhouettes([better], unwatched)[0]
+            self._ratios[place], self._bics[place] = self._by_scatter(better)
+
+    def choose(self) -> tuple[int, str]:
+        """The place of the best k, and the criterion that says so."""
+        columns, parameters = self._columns(), self._parameters
+        sound = [not self.candidate(place).degenerate for place in range(len(self._ks))]
+
+        def best(criterion: str) -> int | None:
+            curve = np.where(sound, columns[criterion], np.nan)
+            if criterion == "gap":
+                return first_near_peak(curve, columns["gap_error"])
+            return highest(-curve if criterion == "bic" else curve)
+
+        voters: tuple[str, ...] = (parameters.criterion,)
+        if parameters.criterion == "auto" and parameters.model == "gaussian-mixture":
+            voters = ("bic",)
+        elif parameters.criterion == "auto":
+            by_sums = parameters.model == "kmeans" and parameters.metric == "euclidean"
+            voters = ("knee", "calinski_harabasz" if by_sums else "silhouette", "gap")
+        votes = {voter: place for voter in voters if (place := best(voter)) is not None}
+        if not votes:
+            return 0, voters[0]
+        middle = sorted(votes.values())[len(votes) // 2]
+        return middle, next(voter for voter, place in votes.items() if place == middle)
+
+    def has_clusters(self, place: int) -> bool:
+        """Whether the rows support the clusters of that candidate."""
+        chosen = self.candidate(place)
+        elongated = self._parameters.model == "gaussian-mixture"
+        return self._evidence.supports(chosen.labels[self._compared], chosen.k, elongated)
+
+    def points(self) -> list[dict[str, Any]]:
+        """The `curve` member."""
+        columns = {name: column.tolist() for name, column in self._columns().items()}
+        return [
+            {"k": k, "degenerate": self.candidate(place).degenerate}
+            | {
+                name: its[place] if math.isfinite(its[place]) else None
+                for name, its in columns.items()
+            }
+            for place, k in enumerate(self._ks.tolist())
+        ]
+
+    def _columns(self) -> dict[str, Floats]:
+        # A model can always do as well as one with fewer clusters, so it inherits that cost.
+        costs = np.minimum.accumulate(
+            [np.inf if each.degenerate and at else each.cost for at, each in enumerate(self._all)]
+        )
+        with np.errstate(divide="ignore"):
+            is_mixture = self._parameters.model == "gaussian-mixture"
+            levels = costs / self._rows if is_mixture else np.log(costs)
+        gaps = self._evidence.gaps
+        columns = {
+            "cost": costs[self._tried],
+            "knee": knees(levels)[self._tried],
+            "silhouette": self._silhouettes,
+            "calinski_harabasz": self._ratios,
+            "gap": gaps.values[self._ks - 1],
+            "gap_error": gaps.errors[self._ks - 1],
+            "bic": self._bics,
+        }
+        # An exact fit wins where rows repeat, but not by giving most rows a cluster of their own.
+        trivial = 2 * self._ks > self._rows
+        return {
+            name: np.where(trivial & np.isinf(its), np.nan, its) for name, its in columns.items()
+        }
+
+    def _mean_silhouettes(self, candidates: list[Candidate], progress: Progress) -> Floats:
+        from service.core.scores.silhouette import silhouettes
+
+        labellings = np.array([each.labels[self.sample.rows] for each in candidates], np.int32)
+        means = silhouettes(self._space, labellings, progress) @ self.sample.weights / self._rows
+        return np.where([1 < each.k < self._rows for each in candidates], means, np.nan)
+
+    def _by_scatter(self, candidate: Candidate) -> tuple[float, float]:
+        """The Calinski-Harabasz ratio and the BIC."""
+        from service.core.scores.scatter import calinski_harabasz, scatter_of
+
+        ratio = bic = np.nan
+        if self._inputs.features.preparation.encoding == "numeric":
+            labels, k = candidate.labels.astype(np.int32), candidate.k
+            scatter = scatter_of(self._inputs.x, labels, k, diagonal=True)
+            within, between = scatter.trace_within, scatter.trace_between
+            score = calinski_harabasz(within, between, self._rows, k)
+            ratio = score if isinstance(score, float) else np.inf if k > 1 else np.nan
+            if self._parameters.model == "kmeans":
+                varying = np.count_nonzero(scatter.within + scatter.between)
+                bic = kmeans_bic(candidate.cost, scatter.sizes, int(varying))
+        if candidate.bic is not None and not candidate.degenerate:
+            bic = candidate.bic
+        return ratio, bic
