@@ -3,6 +3,8 @@
 import numpy as np
 
 from benchmarks.case import Case, Peer
+from service.algorithms.curve import reference_rows
+from service.core.choosing.gap import REFERENCES
 
 
 def squared_error(x, labels):
@@ -33,6 +35,25 @@ def _flat_kmeans(x, parameters):
 
     parallel.set_threads(parallel.thread_count())
     return kmeans(x, min(len(x), parameters["branching"] ** parameters["depth"]))
+
+
+def _scikit_learn_loop(x, parameters):
+    """The cost, silhouette, Calinski-Harabasz ratio and gap at each k, on samples as ours are."""
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import calinski_harabasz_score, silhouette_score
+
+    random = np.random.default_rng(0)
+    few = x[random.permutation(len(x))[: reference_rows(len(x), parameters["k_max"])]]
+    references = random.uniform(few.min(axis=0), few.max(axis=0), (REFERENCES, *few.shape))
+    curve = []
+    for k in range(1, parameters["k_max"] + 1):
+        fit = KMeans(k, random_state=0).fit(x)
+        point = [fit.inertia_, *(KMeans(k, random_state=0).fit(r).inertia_ for r in references)]
+        if k > 1:
+            point.append(silhouette_score(x, fit.labels_, sample_size=10_000, random_state=0))
+            point.append(calinski_harabasz_score(x, fit.labels_))
+        curve.append(point)
+    return curve
 
 
 def _distortion(x, decoded):
@@ -73,6 +94,23 @@ def _quantize_case(name, data, subspaces):
     )
 
 
+def _choose_k_case(name, data, k_max):
+    """The objective is the sum of the logs of the costs along the curve."""
+    loop = Peer(
+        "scikit-learn loop", _scikit_learn_loop, lambda _, curve: sum(np.log(p[0]) for p in curve)
+    )
+    return Case(
+        name,
+        data,
+        [loop],
+        5,
+        "choose-k",
+        {"k_max": k_max},
+        lambda _, job: sum(np.log(point["cost"]) for point in job.result["curve"]),
+        warm_rows=100,
+    )
+
+
 CASES = [
     _bisecting_case("bisecting, k=64", lambda inputs: inputs.blobs(500_000, 16, 64), 64, 3),
     _bisecting_case("bisecting, MNIST, k=64", lambda inputs: inputs.public("mnist10k.npz"), 64, 2),
@@ -95,4 +133,7 @@ CASES = [
         {"branching": 16, "depth": 3},
         warm_rows=10_000,
     ),
+    _choose_k_case("choose-k, s1, up to 20", lambda inputs: inputs.public("s1.csv.gz"), 20),
+    _choose_k_case("choose-k, small", lambda inputs: inputs.blobs(200, 4, 3), 12),
+    _choose_k_case("choose-k, large", lambda inputs: inputs.blobs(50_000, 16, 6), 8),
 ]
