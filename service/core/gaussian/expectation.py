@@ -5,8 +5,9 @@ space. A row then adds to the sums of only those components in which it has a sh
 well-separated clusters cost little more than one.
 """
 
+import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,8 +96,8 @@ def tally_each(
     mixtures = list(zip(*each, strict=True))
 
     def tally_some(start: int, stop: int) -> list[float]:
-        rows: tuple[Any, ...] = x, columns, 0, len(x)
-        return [_sweep(*rows, *one, *_NO_PLACEMENT) for one in mixtures[start:stop]]
+        calls = ((x, columns, 0, len(x), *one, *_NO_PLACEMENT) for one in mixtures[start:stop])
+        return list(itertools.starmap(_sweep, calls))
 
     seconds = len(x) * seconds_per_row(k, len(columns), diagonal)
     together = 1 if seconds > _BLOCK_SECONDS / 3 else len(mixtures)
