@@ -25,16 +25,18 @@ def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
-def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def map_ahead(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
+) -> Iterator[_Result]:
     """Like `map`, on a few threads, holding only a few results at a time."""
     if isinstance(items, list) and len(items) <= 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > _THREADS:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

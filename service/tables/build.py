@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from service.contract.dataset import Column, DecimalMark, TableSummary
+from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks
 from service.tables.inference import Reading, infer_readings, refuse_ambiguous
 from service.tables.limits import Limits, empty_table
+from service.tables.messages import quoted
 from service.tables.profiles import add_faults, outside_column, stored_column, style_notices
 from service.tables.selection import names_an_identifier
 from service.tables.sheet import Sheet, batch_rows
@@ -21,6 +23,8 @@ from service.tables.spelling import Markers, NumberStyle, tidy
 from service.tables.summary import column_notices, describe_numbers
 from service.tables.suspicions import totals_notices
 from service.tables.table import MATRIX_FILE, Table, map_matrix
+
+_LONGEST_NAME = 2000
 
 
 def build_table(
@@ -84,6 +88,12 @@ def _drop_padding(sheet: Sheet) -> tuple[list[str], Any, list[int]]:
     """The header and cells without columns that have neither name nor content, and those."""
     source = sheet.cells
     header = [tidy(cell) for cell in sheet.header or [""] * source.num_columns]
+    if len(longest := max(header, key=len)) > _LONGEST_NAME:
+        raise ProblemError(
+            "invalid_header",
+            f"The column name {quoted(longest)} is over {_LONGEST_NAME:,} characters long. Shorten "
+            "it, or if the file has no header, upload it with header=false.",
+        )
     unused = [
         index
         for index, name in enumerate(header)
@@ -104,13 +114,11 @@ def _width(reading: Reading) -> int:
 def _stored_columns(
     matrix: Array, stored: list[int], names: list[str], readings: list[Reading]
 ) -> Iterator[tuple[int, Column]]:
-    described, infinite = describe_numbers(matrix) if stored else ([], np.zeros(0))
+    described, infinite = describe_numbers(matrix) if stored else ([], [])
     start = 0
     for index in stored:
         span = slice(start, start + _width(readings[index]))
-        readings[index].odd_cells = int(
-            infinite[start] if span.stop == start + 1 else infinite[span].sum()
-        )
+        readings[index].odd_cells = sum(infinite[span])
         yield index, stored_column(names[index], readings[index], described[span], matrix, span)
         start = span.stop
 

@@ -15,8 +15,8 @@ from service.tables.sheet import Source, batch_of
 from service.tables.statistics import LARGEST
 from service.tables.table import MATRIX_FILE, Table, map_matrix
 
-_TOLERANCE = 1e-9  # of the larger of two mirror cells, and of the largest distance times 1e-4
-_FLOAT32_TOLERANCE = 1e-5
+_TOLERANCE = 1e-6  # of the larger of two mirror cells, or of the largest distance times 1e-4
+_FLOAT32_TOLERANCE = 1e-4
 _ZERO_DIAGONAL = 1e-6  # of the largest distance: the root of a rounding error is this large
 _LAYOUTS = (
     "Send a square matrix or its lower triangle, with or without names, or SciPy's condensed "

@@ -33,8 +33,9 @@ class Recipe:
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
     decimal: DecimalMark | None = None
     units: dict[str, str] = field(default_factory=dict)
-    unnamed_width: int | None = None
-    """The width of the fitted table, if it had no column names."""
+    table_width: int = 0
+    positions: list[int] | None = None
+    """Where the columns were in the fitted table, for unnamed rows as wide as it was."""
 
     def width_of(self, name: str) -> int:
         if self.one_hot and name in self.categories:
@@ -215,7 +216,7 @@ class Encoder:
 def _match_columns(recipe: Recipe, table: Table) -> list[list[str]]:
     """For each column of the recipe, the table's columns that supply it."""
     present = table.positions
-    if table.named or len(present) == recipe.unnamed_width:
+    if table.named:
         if absent := [name for name in recipe.columns if name not in present]:
             raise ProblemError(
                 "unknown_column",
@@ -223,6 +224,8 @@ def _match_columns(recipe: Recipe, table: Table) -> list[list[str]]:
                 f"{name_columns(list(present))}. Send every such column, with null for a gap.",
             )
         return [[name] for name in recipe.columns]
+    if recipe.positions is not None and len(present) == recipe.table_width:
+        return [[table.summary.columns[position].name] for position in recipe.positions]
     spans = [recipe.sizes.get(name, 1) for name in recipe.columns]
     if len(present) == len(spans):
         return [[name] for name in present]

@@ -1,8 +1,8 @@
 """A table's rows as CSV, with columns added."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,25 @@ def _uploaded_parts(table: Table, names: list[str]) -> list[_Part]:
     if table.load_cells is None:
         slots = [table.slots[name] for name in names]
         return [partial(_matrix_text, table, slots)] if names else []
-    return [partial(_column_text, table, name) for name in names]
+    types = table.cells.schema.types
+    parts: list[_Part] = []
+    for wholeness, run in groupby(names, lambda name: _wholeness(table, name, types)):
+        if wholeness is None:
+            parts += [partial(_column_text, table, name) for name in run]
+        else:
+            parts.append(partial(_matrix_text, table, [table.slots[name] for name in run]))
+    return parts
+
+
+def _wholeness(table: Table, name: str, types: list[Any]) -> bool | None:
+    """Whether a column is whole numbers; None unless the matrix has it exactly as uploaded."""
+    from service.tables.cells import is_number
+
+    column = table.column(name)
+    exact = column.precision == table.matrix.dtype.name and not table.markers.texts
+    if not (exact and is_number(types[table.positions[name]])) or column.unreadable:
+        return None
+    return column.whole if max(column.max or 0, -(column.min or 0)) < 2**53 else None
 
 
 def _lines(parts: list[_Part], rows: slice) -> bytes:
@@ -84,7 +102,8 @@ def _column_text(table: Table, name: str, rows: slice) -> Any:
     text = cells.as_text(values).cast(pa.string())
     if cells.is_number(values.type):
         return text
-    return _escape(text, may_run=column.type != "number" or column.unreadable is not None)
+    only_numbers = column.type == "number" and not (column.unreadable or column.unit)
+    return _escape(text, may_run=not only_numbers)
 
 
 def _matrix_text(table: Table, slots: list[int], rows: slice) -> Any:
@@ -107,8 +126,10 @@ def _numbers_text(block: Array, whole: bool) -> Any:
     import pyarrow.compute as pc
 
     if whole and np.abs(block).max() < 2**53:
-        block = block.astype(np.int64)
+        block, whole = block.astype(np.int64), False
     text = orjson.dumps(np.ascontiguousarray(block), option=orjson.OPT_SERIALIZE_NUMPY)
+    if whole:  # but with gaps
+        text = text.replace(b".0,", b",").replace(b".0]", b"]")
     if b"n" in text:
         text = text.replace(b"null", b"")
     # In `[[1,2],[3,4]]`, each row's text runs from one closing bracket to the next.
@@ -132,9 +153,10 @@ def _escape(text: Any, may_run: bool = True) -> Any:
             pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _HARMLESS)
         )
         text = pc.if_else(runs, _enclose(text, "'", ""), text)
-    if any(special in content for special in b'",\n\r'):
-        wrapped = _enclose(pc.replace_substring(text, '"', '""'), '"', '"')
-        text = pc.if_else(pc.match_substring_regex(text, '[",\n\r]'), wrapped, text)
+    if specials := [chr(special) for special in b'",\n\r' if special in content]:
+        needs_quotes = reduce(pc.or_, (pc.match_substring(text, special) for special in specials))
+        doubled = pc.replace_substring(text, '"', '""') if '"' in specials else text
+        text = pc.if_else(needs_quotes, _enclose(doubled, '"', '"'), text)
     return text
 
 

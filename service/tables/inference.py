@@ -41,6 +41,8 @@ _MOSTLY = 0.9
 _LONG_DIGITS = 8  # shorter runs of digits are numbers before they are fingerprints
 _LONGEST_INTEGER = 19
 _FINGERPRINT_DIGITS: dict[FingerprintSpelling, bytes] = {"binary": b"01", "hex": hexdigits.encode()}
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]{1,19}+(?:\.[0-9]++(?:e[-+][0-9]++)?+)?+(?:\n|$)|\n)++")
+_PROVES_POINT = re.compile(r"\.(?!\d{3}(?:\n|$))")
 _VECTOR = re.compile(r"\[\s*[-+.\d][-+.,\deEnaNul\s]*\]")
 
 
@@ -141,6 +143,8 @@ def _vector_reading(chunks: Iterator[Cells], precision: Precision) -> Reading:
 def _text_reading(column: Cells, sample: list[str], markers: Markers) -> Reading:
     if markers.texts:
         sample = [cell for cell in sample if not _is_marker(cell, markers)]
+    if (plain := _plain_reading(sample)) is not None:
+        return plain
     shapes = _count_shapes(sample)
     if not shapes:
         sample = _first_values(column, markers)
@@ -163,6 +167,16 @@ def _text_reading(column: Cells, sample: list[str], markers: Markers) -> Reading
     if DATE.fullmatch(first) and all(map(DATE.fullmatch, values)):
         return Reading("datetime")
     return reading
+
+
+def _plain_reading(sample: list[str]) -> Reading | None:
+    """A shortcut for the commonest columns, which are nothing but numbers as programs write."""
+    text = "\n".join(sample)
+    if not text.strip() or not _PLAIN_NUMBERS.fullmatch(text):
+        return None
+    if "." in text:
+        return Reading("number", mark=".") if _PROVES_POINT.search(text) else None
+    return Reading("number") if min(map(len, filter(None, sample))) == 1 else None
 
 
 def _is_marker(cell: str, markers: Markers) -> bool:

@@ -5,6 +5,7 @@ Readers are imported when a file needs them, so that an idle service does not ho
 
 import gzip
 import re
+import sys
 import tempfile
 import zlib
 from dataclasses import replace
@@ -56,7 +57,11 @@ def ingest_file(
             source = replace(source, path=_gunzip(source))
         kind = options.format or _binary_format(_head(source.path))
         read = _read_distances if options.kind == "distances" else _read_table
-        return read(source, kind).summary
+        try:
+            return read(source, kind).summary
+        finally:
+            if arrow := sys.modules.get("pyarrow"):  # its allocator would keep what it has freed
+                arrow.default_memory_pool().release_unused()
 
 
 def _head(path: Path) -> bytes:

@@ -5,6 +5,7 @@ step, so that the same row always gives the same bits.
 """
 
 import mmap
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
@@ -139,6 +140,8 @@ class Preparation:
 
     def sample(self, table: Table, rows: Array | None) -> Array:
         """The features of some rows that were kept, or of all, without reading the others."""
+        if self.encoding == "distances":
+            return table.matrix
         return self._transform(
             Encoder(self.recipe, table, Markers(self.missing_values)), rows, None
         )
@@ -204,6 +207,9 @@ def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array |
 def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
     columns = [table.column(name) for name in plan.columns]
     marks = {column.decimal for column in columns if column.decimal}
+    in_feature_order = len(columns) == len(table.positions) and (
+        table.named or plan.columns == list(table.positions)
+    )
     recipe = Recipe(
         columns=plan.columns,
         one_hot=plan.encoding != "mixed",
@@ -217,7 +223,8 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
         fingerprints=plan.fingerprints,
         decimal=marks.pop() if len(marks) == 1 else None,
         units={column.name: column.unit for column in columns if column.unit},
-        unnamed_width=None if table.named else len(table.summary.columns),
+        table_width=len(table.positions),
+        positions=None if in_feature_order else [table.positions[name] for name in plan.columns],
     )
     widths = [recipe.width_of(name) for name in plan.columns]
     categorical = np.zeros(sum(widths), bool)
@@ -271,12 +278,19 @@ def _pack(block: Array, words: int, features: list[str]) -> Array:
 def _collect(
     blocks: Iterable[Array], shape: tuple[int, int], dtype: np.dtype[Any], scratch: Path | None
 ) -> Array:
-    if scratch is None or shape[0] * shape[1] * dtype.itemsize <= IN_MEMORY_BYTES:
+    size = shape[0] * shape[1] * dtype.itemsize
+    if scratch is None or size <= IN_MEMORY_BYTES:
         x, start = np.empty(shape, dtype), 0
         for block in blocks:
             x[start : start + len(block)] = block
             start += len(block)
         return x
+    if size > 0.9 * shutil.disk_usage(scratch).free:
+        raise ProblemError(
+            "features_too_large",
+            f"Encoded, the rows take {size:,} bytes, and the worker's disk has no room for that. "
+            "Choose fewer `columns`, above all those with many categories.",
+        )
     # Written, not mapped first: a full disk is then an error and not a crash.
     with tempfile.TemporaryFile(dir=scratch) as file:
         file.writelines(block.data for block in blocks if len(block))

@@ -19,7 +19,7 @@ FIRST_GAPS = 5
 _MOST_COUNTED_COLUMNS = 256
 
 
-def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], Array]:
+def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], list[int]]:
     """For each column of `x`, the fields of its `Column`, and how many values are infinite."""
     statistics = column_statistics(x)
     ordered = np.sort(x[sample_rows(*x.shape)], axis=0)
@@ -38,7 +38,7 @@ def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], Array]:
         described[column] = {"missing": described[column]["missing"]}
     for column in np.flatnonzero(fields["missing"]):
         described[column]["first_missing"] = _first_gaps(x[:, column])
-    return described, statistics.infinite
+    return described, statistics.infinite.tolist()
 
 
 def _first_gaps(values: Array) -> list[int]:

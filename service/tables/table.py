@@ -22,7 +22,7 @@ from pydantic import BaseModel
 
 from service.contract.dataset import Column, TableSummary
 from service.contract.problem import ProblemError
-from service.tables.blocks import Array, SteadyWriter
+from service.tables.blocks import Array, SteadyWriter, map_ahead
 from service.tables.messages import name_columns, name_rows, number_text, quoted
 from service.tables.spelling import Markers, NumberStyle, tidy
 
@@ -263,8 +263,8 @@ def write_cells(path: Path, schema: Any, batches: Any) -> None:
     import pyarrow as pa
 
     with SteadyWriter(path) as file, pa.ipc.new_stream(file, schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+        for _ in map_ahead(writer.write_batch, batches, threads=1):
+            pass  # one batch is written while the next is parsed
 
 
 def map_cells(path: Path) -> Any:

@@ -104,6 +104,7 @@ def test_any_text_survives_any_dialect(upload, texts, delimiter, place):
         ("1,5;2,5\n3,5;4,5\n", ["x1", "x2"], [[1.5, 2.5], [3.5, 4.5]]),
         ("1,5 2,5\n3,5 4,5\n", ["x1", "x2"], [[1.5, 2.5], [3.5, 4.5]]),
         ("1, 5\n3, 4\n", ["x1", "x2"], [[1, 5], [3, 4]]),
+        ("  a   b\r\n  1 \t 2 \r\n\r\n 30  40\r\n", ["a", "b"], [[1, 2], [30, 40]]),
         ("5\n7\n9\n", ["x1"], [[5], [7], [9]]),
         ("1.5,2", ["x1", "x2"], [[1.5, 2]]),
         ("size\n1,5\n2,5\n3\n", ["size"], [[1.5], [2.5], [3]]),
@@ -183,6 +184,11 @@ def test_a_long_file_keeps_every_value_in_order(upload):
     np.testing.assert_array_equal(table.matrix, x)
     assert table.row_names("id", np.array([59_999, 0, 31_000])) == ["r59999", "r0", "r31000"]
     assert [column.std for column in table.summary.columns[1:]] == pytest.approx(x.std(0, ddof=1))
+
+
+def test_a_file_of_mixed_encodings_still_gives_its_numbers(upload):
+    table = upload("a,note\n1,“so”\n".encode() + b"2,\xa0no\n")
+    assert table.numbers("a").tolist() == [1, 2] and "encoding_guessed" in warned(table)
 
 
 def test_a_wide_file(upload):

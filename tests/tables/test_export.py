@@ -49,6 +49,14 @@ def test_a_matrix_of_many_blocks_reads_back_exactly(dtype):
     assert [row[-1] for row in rows] == list(map(str, range(len(x))))
 
 
+def test_typed_numbers_keep_their_values():
+    rows = [{"a": 2**60 + 1, "b": 3, "c": 0.1, "d": 10}, {"a": 1, "b": None, "c": 2.0, "d": -1}]
+    assert exported(inline_table(InlineRows(records=rows)))[1:] == [
+        [str(2**60 + 1), "3", "0.1", "10", "0"],
+        ["1", "", "2.0", "-1", "0"],
+    ]
+
+
 def test_vectors_and_booleans_are_written_as_json():
     table = inline_table(
         InlineRows(records=[{"v": [1.5, -2], "b": True}, {"v": [0, 1], "b": None}])

@@ -237,6 +237,8 @@ def test_new_rows_without_names_match_by_position(fit, refusal):
     assert "needs 2" in refusal("wrong_width", apply, data([[1]]))
     apply = fit(records([{"v": [1, 2], "a": 3}])).preparation.apply
     assert apply(data([[7, 8, 9]])).x.tolist() == [[7, 8, 9]]
+    apply = fit(records([{"id": 1, "a": 2, "b": 3}])).preparation.apply
+    assert apply(data([[7, 8, 9]])).x.tolist() == apply(data([[8, 9]])).x.tolist() == [[8, 9]]
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,21 @@
 
 import codecs
 import csv
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from operator import length_hint
+from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from service.contract.problem import ProblemError
+from service.tables.blocks import SteadyWriter
 from service.tables.limits import unreadable_file
 from service.tables.messages import name_rows
 from service.tables.readers.dialect import LONGEST_LINE, Dialect, find_dialect
@@ -109,9 +113,15 @@ def _read_regular(
     """None unless every row has the table's width."""
     names = [str(index) for index in range(layout.width)]
     block_size = max(1 << 21, min(512 * longest, 64 << 20), 4 * longest)
-    with pa.OSFile(str(source.path)) as file:
-        mark = len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0
-        file.seek(mark + sum(len(line.encode()) for line in above))
+    path = source.path
+    with path.open("rb") as text, mmap.mmap(text.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
+        start += sum(len(line.encode()) for line in above)
+        has_quotes = content.find(b'"', start) >= 0
+    if dialect.delimiter == " " and not has_quotes:
+        path, start = _single_spaced(source, start), 0
+    with pa.OSFile(str(path)) as file:
+        file.seek(start)
         try:
             batches: Any = arrow_csv.open_csv(
                 file,
@@ -119,7 +129,7 @@ def _read_regular(
                 arrow_csv.ParseOptions(
                     delimiter=dialect.delimiter,
                     escape_char=dialect.escape or False,
-                    newlines_in_values=True,
+                    newlines_in_values=has_quotes,
                     ignore_empty_lines=layout.width > 1,
                 ),
                 arrow_csv.ConvertOptions(
@@ -131,6 +141,19 @@ def _read_regular(
             return Body(source, layout).from_batches(batches)
         except pa.ArrowInvalid:
             return None
+
+
+def _single_spaced(source: Source, start: int) -> Path:
+    """A copy of the file from `start` on, with one space between cells and none around them."""
+    target = source.scratch / "spaced"
+    with source.path.open("rb") as text, SteadyWriter(target) as file:
+        text.seek(start)
+        while lines := text.read(1 << 20) + text.readline(LONGEST_LINE):
+            codes = np.frombuffer(lines.replace(b"\t", b" "), np.uint8)
+            spaces = codes == ord(" ")
+            codes = codes[~spaces | np.append(codes[1:] > ord(" "), True)]
+            file.write(codes.tobytes().replace(b"\n ", b"\n").replace(b"\r ", b"\r").lstrip(b" "))
+    return target
 
 
 def _check_last_quote(source: Source, sheet: Sheet) -> None:

@@ -65,7 +65,7 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     else:
         delimiter = _sniff(text, options.decimal)
     escapes = '\\"' in text and re.search(r'\\"(?!["\r\n,;\t|]|$)', text)
-    padded = f'{delimiter} "' in _QUOTED.sub('"', text)
+    padded = delimiter != " " and f'{delimiter} "' in _QUOTED.sub('"', text)
     return Dialect(delimiter, "\\" if escapes else None, padded, 1 if declared else 0)
 
 

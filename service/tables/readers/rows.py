@@ -20,6 +20,7 @@ class Body:
     def __init__(self, source: Source, layout: Layout) -> None:
         source.limits.check_columns(layout.width)
         self._source, self._layout = source, layout
+        self._rows = 0
         self._blank_rows = 0
         self._blank_rows_within = 0  # those with data below them
         self._notes: list[list[str]] = []
@@ -69,6 +70,8 @@ class Body:
             yield row
 
     def _without_blank_rows(self, batch: Any) -> Any:
+        self._rows += len(batch)
+        self._source.limits.check_shape(self._rows, batch.num_columns)
         blank = np.ones(len(batch), bool)
         for index in range(batch.num_columns):
             lengths = pc.binary_length(pc.ascii_trim_whitespace(batch.column(index)))

@@ -16,7 +16,7 @@ from service.tables.sheet import Source
 
 # The encodings to choose from, each with a handicap on the library's measure of garbled text.
 # Without one, it takes a few Western accents for Cyrillic or Chinese, even in valid UTF-8.
-_HANDICAPS = {"utf_8": -1.0, "utf_16": -1.0, "utf_32": -1.0, "cp1252": 0.0}
+_HANDICAPS = {"utf_8": -1.0, "utf_16": -1.0, "utf_32": -1.0, "cp1252": 0.0, "latin_1": 0.9}
 _HANDICAPS |= dict.fromkeys(["cp1251", "cp932", "gb18030"], 0.6)
 _HANDICAPS |= dict.fromkeys(["utf_16_le", "utf_16_be"], 1.0)
 _CHUNK = 1 << 20
@@ -32,7 +32,11 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
         )
         if not matches:
             raise unreadable_file("a table", "it is not text in a usual encoding")
-        encoding = min(matches, key=lambda match: match.chaos + _HANDICAPS[match.encoding]).encoding
+        encoding = min(
+            (match.chaos + _HANDICAPS[name], name)
+            for match in matches
+            for name in match.could_be_from_charset
+        )[1]
         if not encoding.startswith("utf"):
             message = (
                 f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "
