@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 Effort: TypeAlias = Literal["balanced", "fast", "thorough", "plain"]
 
 MAX_ITER = 300
-BOUND_BYTES = 256 << 20
+BOUND_BYTES = 512 << 20
 """The most that Lloyd's lower bounds take, beyond one for each row."""
 
 
@@ -42,6 +42,11 @@ BUDGETS = {
 def pass_work(n: int, d: int, k: int) -> float:
     """The work of labelling `n` rows afresh and summing them."""
     return n * (k * (d + 6) / 40 + d / 2 + 25)
+
+
+def bounds_every_center(n: int, d: int, k: int) -> bool:
+    """Whether Lloyd's steps keep a bound for each row and centre, not for groups of centres."""
+    return d >= 48 and k >= 8 and 4 * n * k <= BOUND_BYTES
 
 
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:

@@ -17,14 +17,16 @@ from service.core.kmeans.screening import (
     BEST,
     BEST_LOWER,
     BEST_UPPER,
+    DOWN,
     FINDINGS,
     LANES,
     RIVAL,
     RIVAL_LOWER,
     TILE_ROWS,
-    Frame,
+    UP,
+    Follower,
     fill_tile,
-    in_range,
+    new_tile,
     screen_tile,
 )
 from service.core.runtime import parallel, simd
@@ -32,10 +34,8 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_ke
 
 _CHUNK_ROWS = 1024
 _BLOCK_WORK = 250_000  # Worth a thread hand-off.
-_UP, _DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are rounded outwards.
 
-_NO_INTS, _NO_DRIFT = np.empty(0, np.int32), np.empty(0, np.float32)
-_NO_DISTANCES, _NO_SPANS = np.empty(0), np.empty((2, 0))
+_NO_INTS, _NO_DISTANCES, _NO_SPANS = np.empty(0, np.int32), np.empty(0), np.empty((2, 0))
 
 
 class _Centers(NamedTuple):
@@ -65,15 +65,13 @@ class Labeller:
 
     def __init__(self, x: Floats, centers: Floats, *, keep_bounds: bool = False) -> None:
         (n, d), k = x.shape, len(centers)
-        self._x = x
-        self._frame = Frame.around(x, centers)
+        self._x, self._follower = x, Follower(x, centers)
         self._group_bits = _group_bits(n, d, k, keep_bounds)
         self._chunk = min(_CHUNK_ROWS, 64 * (n // 512 + 1))
         # For each chunk of rows: the lower bounds of each group, then the upper bounds.
         self._layout = (((k - 1) >> self._group_bits) + 2, self._chunk)
         chunks = -(-n // self._chunk)
         self._bounds = np.zeros((chunks, *self._layout), np.float32) if keep_bounds else None
-        self._followed: Floats | None = None
 
     def label(
         self,
@@ -89,13 +87,13 @@ class Labeller:
         `distances` gets the exact squared distances. If no bounds are kept, `rivals` can get each
         row's second-nearest centre, and `spans` (2, n) the estimated distances to both.
         """
-        x, packed = self._x, self._frame.pack(centers)
-        if not in_range(packed):
-            self._frame, self._followed = Frame.around(x, centers), None
-            packed = self._frame.pack(centers)
-        prepared = _Centers(
-            centers, packed, self._frame.axes, self._group_bits, self._drift(centers)
-        )
+        x, (packed, axes, drift) = self._x, self._follower.follow(centers)
+        if len(drift) and self._bounds is not None:
+            firsts = np.arange(0, len(drift), 1 << self._group_bits)
+            drift = np.concatenate([drift, np.maximum.reduceat(drift, firsts)])
+        else:
+            drift = drift[:0]
+        prepared = _Centers(centers, packed, axes, self._group_bits, drift)
 
         def label_block(start: int, stop: int) -> None:
             bounds = (
@@ -112,23 +110,7 @@ class Labeller:
         width = self._chunk + TILE_ROWS
         open_rows, places, rows = np.empty((3, width), np.int32)
         standing, findings = np.empty((2, len(FINDINGS), width), np.float32)
-        # A vector that straddles two cache lines takes twice as long to load.
-        tile = np.empty(self._x.shape[1] * TILE_ROWS + 16, np.float32)
-        aligned = tile[-tile.__array_interface__["data"][0] % 64 // 4 :]
-        return _Scratch(aligned, open_rows, standing, places, rows, findings)
-
-    def _drift(self, centers: Floats) -> Floats:
-        """How far each centre has moved since the last call, then the most in each group."""
-        before = self._followed
-        if self._bounds is not None:
-            self._followed = centers.copy()
-        if before is None:
-            return _NO_DRIFT
-        shift = centers - before
-        shift *= self._frame.scale
-        each = np.sqrt(np.einsum("ij,ij->i", shift, shift))
-        most = np.maximum.reduceat(each, np.arange(0, len(each), 1 << self._group_bits))
-        return np.concatenate([each, most]).astype(np.float32) * _UP
+        return _Scratch(new_tile(self._x.shape[1]), open_rows, standing, places, rows, findings)
 
 
 def _group_bits(n: int, d: int, k: int, keep_bounds: bool) -> int:
@@ -163,11 +145,11 @@ def _loosen(labels: Ints, drift: Floats, bounds: Floats, least: Floats) -> None:
         least[0, row] = drift[np.uintp(labels[row])]
     for first in range(0, len(labels), LANES):
         upper = simd.load(bounds, groups * width + first) + simd.load(least, first)
-        simd.store(bounds, groups * width + first, upper * simd.splat(_UP))
+        simd.store(bounds, groups * width + first, upper * simd.splat(UP))
         lowest = simd.splat(np.float32(np.inf))
         for group in range(groups):
             moved = simd.load_splat(drift, len(drift) - groups + group)
-            lower = (simd.load(bounds, group * width + first) - moved) * simd.splat(_DOWN)
+            lower = (simd.load(bounds, group * width + first) - moved) * simd.splat(DOWN)
             simd.store(bounds, group * width + first, lower)
             lowest = simd.minimum(lower, lowest)
         simd.store(least, first, lowest)
@@ -190,7 +172,7 @@ def _open_rows(
         _loosen(labels, centers.drift, bounds, least)
         opened = _list_unproven(bounds, least, np.int64(0), len(x), rows)
         if groups > 1:  # One exact distance may spare a row some groups, or all.
-            unproven, opened, scale = opened, 0, centers.axes[1, 0] * np.float64(_UP)
+            unproven, opened, scale = opened, 0, centers.axes[1, 0] * np.float64(UP)
             for place in range(unproven):
                 at = np.int64(rows[place])
                 own = np.int64(labels[at])
@@ -259,11 +241,11 @@ def _settle(
                     least, second, best, rival = distance, least, center, best
                 elif distance < second:
                     second, rival = distance, center
-    lower = min(np.sqrt(second) * centers.axes[1, 0] * _DOWN, 1e30)
+    lower = min(np.sqrt(second) * centers.axes[1, 0] * DOWN, 1e30)
     for group in range(groups):
         if not bounds[group, row] > reach:
             bounds[group, row] = lower
-    standing[BEST_UPPER, place] = np.sqrt(least) * centers.axes[1, 0] * _UP
+    standing[BEST_UPPER, place] = np.sqrt(least) * centers.axes[1, 0] * UP
     standing[RIVAL_LOWER, place], standing[BEST, place], standing[RIVAL, place] = lower, best, rival
 
 

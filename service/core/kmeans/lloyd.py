@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans.budgets import MAX_ITER
+from service.core.kmeans.budgets import MAX_ITER, bounds_every_center
+from service.core.kmeans.elkan import ElkanLabeller
 from service.core.kmeans.labelling import Labeller
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, unwatched
@@ -118,7 +119,7 @@ class Lloyd:
         return 1e-13 if self._spherical else _ROUNDING
 
     def _start(self, centers: Floats) -> None:
-        self._labeller = Labeller(self._x, centers, keep_bounds=True)
+        self._labeller = _bounded_labeller(self._x, centers)
         self._labeller.label(centers, self.labels)
         self.totals = Totals(self._x, self._weights, centers, self.labels)
 
@@ -149,6 +150,12 @@ class Lloyd:
         apart, first = np.unique(distances[rows], return_index=True)
         on_center = (4 * float(np.finfo(self._x.dtype).eps)) ** 2 if self._spherical else 0
         return self._x[rows[first[apart > on_center][::-1][:count]]]
+
+
+def _bounded_labeller(x: Floats, centers: Floats) -> Labeller | ElkanLabeller:
+    if bounds_every_center(*x.shape, len(centers)):
+        return ElkanLabeller(x, centers)
+    return Labeller(x, centers, keep_bounds=True)
 
 
 def _to_unit_length(centers: Floats, fallback: Floats) -> Floats:

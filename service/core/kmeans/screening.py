@@ -11,7 +11,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 LANES = simd.VECTOR_BYTES // 4
 TILE_ROWS = 2 * LANES
@@ -20,8 +20,10 @@ QUAD = 4  # Centres that are scored together.
 # What is found for each row: bounds on its distances to the two nearest centres, and their numbers.
 FINDINGS = BEST_UPPER, BEST_LOWER, RIVAL_LOWER, BEST, RIVAL = range(5)
 
+UP, DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are rounded outwards.
+
 _ROUNDING = 2.0**-24
-_UNDERFLOW = 1e-30
+_UNDERFLOW = np.float32(1e-30)
 _OUT_OF_REACH = 1e36  # The score of the centres that pad a quad.
 _REACH = 2.0**20  # Typical values are scaled to this, far from both ends of float32's range.
 # Up to here differences are squared directly, which does not cancel. Beyond, |x|² − 2x·c + |c|²
@@ -57,7 +59,31 @@ class Frame:
         return packed
 
 
-def in_range(packed: Floats) -> bool:
+class Follower:
+    """Follows one set of centres. The arrays that it is given must not change afterwards."""
+
+    def __init__(self, x: Floats, centers: Floats) -> None:
+        self._x, self._frame = x, Frame.around(x, centers)
+        self._before: Floats | None = None
+
+    def follow(self, centers: Floats) -> tuple[Floats, Floats, Floats]:
+        """The packed centres, the frame's axes, and how far each centre has moved.
+
+        The last is empty where there are no earlier bounds to go by.
+        """
+        before, self._before, packed = self._before, centers, self._frame.pack(centers)
+        if before is not None and not _in_range(packed):
+            before, self._frame = None, Frame.around(self._x, centers)
+            packed = self._frame.pack(centers)
+        if before is None:
+            return packed, self._frame.axes, np.empty(0, np.float32)
+        shift = centers - before
+        lengths = np.sqrt(np.einsum("ij,ij->i", shift, shift))
+        drift = (lengths * self._frame.scale).astype(np.float32) * UP + (lengths > 0) * _UNDERFLOW
+        return packed, self._frame.axes, drift
+
+
+def _in_range(packed: Floats) -> bool:
     """Whether scores against these centres stay clear of overflow."""
     return bool(np.abs(packed[:, :-1]).max() < _REACH**2)
 
@@ -80,7 +106,13 @@ def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None
         packed[center // QUAD, d, center % QUAD] = _OUT_OF_REACH
 
 
-@spliced_kernel
+def new_tile(d: int) -> Floats:
+    """Space for a tile. It is aligned, as a vector across two cache lines is slow to load."""
+    space = np.empty(d * TILE_ROWS + 16, np.float32)
+    return space[-space.__array_interface__["data"][0] % 64 // 4 :]
+
+
+@lean_kernel
 def fill_tile(x: Floats, rows: Ints, first: int, axes: Floats, tile: Floats) -> None:
     """Put the `TILE_ROWS` rows `rows[first:]` into `tile`, column by column."""
     d = x.shape[1]
@@ -131,7 +163,7 @@ def _add_columns(
     return a0, a1, a2, a3, b0, b1, b2, b3
 
 
-@spliced_kernel
+@inline_kernel
 def _score_quad(tile: Floats, packed: Floats, quad: int, norm_a: Any, norm_b: Any) -> Any:
     """Estimate the squared distances from the tile's rows to four centres."""
     d = packed.shape[1] - 1
@@ -167,7 +199,7 @@ def _rank_pair(least: Any, score: Any, next_score: Any, mask: int, number: int) 
     return simd.minimum_by_bits(low, least[0]), second
 
 
-@spliced_kernel
+@inline_kernel
 def _squared_norms(tile: Floats, d: int) -> Any:
     """The squared lengths of the tile's two vectors of rows."""
     zero = total_a = total_b = simd.splat(np.float32(0))
@@ -180,25 +212,28 @@ def _squared_norms(tile: Floats, d: int) -> Any:
     return total_a, total_b
 
 
-@spliced_kernel
-def _bound_distances(least: Any, norm: Any, d: int, mask: int) -> Any:
-    """From a vector's two least scores: an upper bound for the first, and a lower bound for each.
+@inline_kernel
+def _margins(norm: Any, d: int, mask: int) -> Any:
+    """For rows of this squared length: a score's relative and absolute error, and a distance's.
 
     A sum of m terms errs by at most m roundings of their size. In the product form that size is
     (|x| + |c|)², at most 6|x|² + 3|x − c|². Rounding the coordinates moves a distance by a few
     roundings of |x|, and a tag changes a score by at most `mask` units in the last place.
     """
     summing = (min(d, _STRETCH) + d // _STRETCH + 4) * _ROUNDING
-    relative = 3 * summing + (2 * mask + 16) * _ROUNDING
-    more, less = simd.splat(np.float32(1 + relative)), simd.splat(np.float32(1 - relative))
+    relative = simd.splat(np.float32(3 * summing + (2 * mask + 16) * _ROUNDING))
     cancelling = simd.splat(np.float32(0.0 if d <= _DIRECT_COLUMNS else 6 * summing))
-    error = simd.multiply_add(norm, cancelling, simd.splat(np.float32(_UNDERFLOW)))
-    blur, zero = simd.sqrt(norm) * simd.splat(np.float32(4 * _ROUNDING)), simd.splat(np.float32(0))
+    absolute = simd.multiply_add(norm, cancelling, simd.splat(_UNDERFLOW))
+    return relative, absolute, simd.sqrt(norm) * simd.splat(np.float32(4 * _ROUNDING))
+
+
+@inline_kernel
+def _lower_bound(score: Any, margins: Any) -> Any:
+    """The least that the distance behind a score can be."""
+    relative, absolute, blur = margins
     # `maximum` gives its second operand for NaN, so a row that overflowed proves nothing.
-    upper = simd.sqrt(simd.maximum(zero, least[0]) * more + error) + blur
-    first = simd.maximum(simd.sqrt(least[0] * less - error) - blur, zero)
-    second = simd.maximum(simd.sqrt(least[1] * less - error) - blur, zero)
-    return upper, first, second
+    lower = simd.sqrt(score - simd.multiply_add(score, relative, absolute)) - blur
+    return simd.maximum(lower, simd.splat(np.float32(0)))
 
 
 @lean_kernel
@@ -221,9 +256,39 @@ def screen_tile(
     offset = simd.splat(np.float32(base))
     for half in range(2):
         least, at = least_b if half else least_a, first + half * LANES
-        upper, lower, second = _bound_distances(least, norm_b if half else norm_a, d, mask)
+        relative, absolute, blur = margins = _margins(norm_b if half else norm_a, d, mask)
+        score = simd.maximum(simd.splat(np.float32(0)), least[0])
+        upper = simd.sqrt(score + simd.multiply_add(score, relative, absolute)) + blur
         simd.store(findings, BEST_UPPER * width + at, upper)
-        simd.store(findings, BEST_LOWER * width + at, lower)
-        simd.store(findings, RIVAL_LOWER * width + at, second)
+        simd.store(findings, BEST_LOWER * width + at, _lower_bound(least[0], margins))
+        simd.store(findings, RIVAL_LOWER * width + at, _lower_bound(least[1], margins))
         simd.store(findings, BEST * width + at, simd.read_tag(least[0], mask) + offset)
         simd.store(findings, RIVAL * width + at, simd.read_tag(least[1], mask) + offset)
+
+
+@lean_kernel
+def bound_tile(
+    tile: Floats, packed: Floats, offsets: Floats, lower: Floats, guesses: Floats, first: int
+) -> None:
+    """Bound each row's distance to every centre from below, and guess which is nearest.
+
+    Adds each centre's offset, and writes to the columns of `lower` and
+    the entries of `guesses` from `first`.
+    """
+    d, width = packed.shape[1] - 1, lower.shape[1]
+    norm_a, norm_b = _squared_norms(tile, d)
+    margins_a, margins_b = _margins(norm_a, d, np.int64(0)), _margins(norm_b, d, np.int64(0))
+    least_a = least_b = simd.splat(np.float32(np.inf))
+    best_a = best_b = simd.splat(np.float32(0))
+    for quad in range(len(packed)):
+        a0, a1, a2, a3, b0, b1, b2, b3 = _score_quad(tile, packed, quad, norm_a, norm_b)
+        center = quad * QUAD
+        for a, b in ((a0, b0), (a1, b1), (a2, b2), (a3, b3)):
+            at, offset = center * width + first, simd.splat(offsets[center] * DOWN)
+            simd.store(lower, at, _lower_bound(a, margins_a) + offset)
+            simd.store(lower, at + LANES, _lower_bound(b, margins_b) + offset)
+            number, center = simd.splat(np.float32(center)), center + 1
+            best_a, least_a = simd.select(a < least_a, number, best_a), simd.minimum(a, least_a)
+            best_b, least_b = simd.select(b < least_b, number, best_b), simd.minimum(b, least_b)
+    simd.store(guesses, first, best_a)
+    simd.store(guesses, first + LANES, best_b)

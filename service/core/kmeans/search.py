@@ -9,7 +9,7 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.kmeans.breathing import breathe, descend, draft_around
 from service.core.kmeans.budgets import Budget, pass_work
-from service.core.kmeans.hartigan import WORK, Draft
+from service.core.kmeans.hartigan import Draft
 from service.core.kmeans.sampling import Sample, summarize
 from service.core.kmeans.swaps import swap_search, swap_work
 from service.core.progress import Progress, stage, unwatched

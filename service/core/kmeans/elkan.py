@@ -1,0 +1,154 @@
+"""Exact nearest-centre labels for wide rows, by a lower bound for every row and centre.
+
+This is Elkan's algorithm (ICML 2003). Where one distance is dear, it spares ten times more of
+them than bounds on groups do. Rows with many doubtful centres are screened against all, by tiles.
+A bound is stored plus its centre's total travel so far, so that a step only has to read it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import pass_work
+from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.screening import (
+    DOWN,
+    LANES,
+    QUAD,
+    TILE_ROWS,
+    UP,
+    Follower,
+    bound_tile,
+    fill_tile,
+    new_tile,
+)
+from service.core.runtime import parallel, simd
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
+
+_CHUNK_ROWS = 128  # So few stay in the cache while the centres pass by.
+_BLOCK_WORK = 1_000_000
+_SCREENED_PER_EXACT = 10  # Distances that can be screened in the time of an exact one.
+
+
+class _Step(NamedTuple):
+    centers: Floats
+    packed: Floats
+    axes: Floats  # of the frame, in whose units the bounds, drift and travel are
+    drift: Floats  # of each centre in this step; empty for a fresh start
+    travel: Floats  # in all steps
+
+
+class _Scratch(NamedTuple):
+    tile: Floats
+    guesses: Floats
+    upper: Floats  # the distance from each row of a chunk to its own centre
+    pairs: Ints  # centre × _CHUNK_ROWS + row, for those whose distance is needed
+
+
+class ElkanLabeller:
+    """Like `Labeller` with bounds kept, at four bytes for each row and centre."""
+
+    def __init__(self, x: Floats, centers: Floats) -> None:
+        self._x, self._follower = x, Follower(x, centers)
+        # A row's bound for its own centre is infinite.
+        layout = (-(-len(x) // _CHUNK_ROWS), len(centers) + -len(centers) % QUAD, _CHUNK_ROWS)
+        self._bounds, self._travel = np.empty(layout, np.float32), np.zeros(layout[1])
+        self._own = np.empty(len(x))  # The exact squared distances.
+
+    def label(self, centers: Floats, labels: Ints) -> None:
+        """Write `labels`, which must hold the last call's answer."""
+        x, (packed, axes, drift) = self._x, self._follower.follow(centers)
+        self._travel[: len(drift)] += drift
+        if not len(drift):
+            self._travel.fill(0)
+        step = _Step(centers, packed, axes, drift, self._travel.astype(np.float32))
+
+        def label_block(start: int, stop: int) -> None:
+            guesses, upper = np.empty((2, _CHUNK_ROWS), np.float32)
+            pairs = np.empty(self._bounds[0].size, np.int32)
+            scratch = _Scratch(new_tile(x.shape[1]), guesses, upper, pairs)
+            bounds = self._bounds[start // _CHUNK_ROWS :]
+            _label_rows(
+                x[start:stop], labels[start:stop], self._own[start:stop], step, bounds, scratch
+            )
+
+        chunks = int(_BLOCK_WORK // pass_work(_CHUNK_ROWS, x.shape[1], len(centers))) + 1
+        parallel.map_blocks(label_block, len(x), _CHUNK_ROWS * chunks, 8 * parallel.thread_count())
+
+
+@lean_kernel
+def _list_doubts(own: Floats, step: _Step, bounds: Floats, scratch: _Scratch, most: int) -> int:
+    """List the pairs whose bound does not rule the centre out. Gives up beyond `most`."""
+    upper, listed = scratch.upper, 0
+    for row in range(_CHUNK_ROWS):
+        upper[row] = np.sqrt(own[row]) * step.axes[1, 0] * UP if row < len(own) else np.nan
+    for center in range(len(step.centers)):
+        travel = simd.splat(step.travel[center] * UP)
+        for word in range(0, _CHUNK_ROWS, 64):
+            bits, at = 0, center * _CHUNK_ROWS + word
+            for lane in range(0, 64, LANES):
+                reach = simd.load(upper, word + lane) + travel
+                bits |= simd.mask_bits(simd.load(bounds, at + lane) <= reach) << lane
+            while bits:
+                scratch.pairs[np.uintp(listed)] = at + simd.lowest_bit(bits)
+                bits, listed = bits & (bits - 1), listed + 1
+        if listed > most:
+            break
+    return listed
+
+
+@spliced_kernel
+def _renew(
+    x: Floats, step: _Step, bounds: Floats, scratch: _Scratch, labels: Ints, own: Floats
+) -> None:
+    """Set all of a chunk's bounds anew, and give each row the centre that looks nearest."""
+    for row in range(_CHUNK_ROWS):
+        scratch.pairs[row] = min(row, len(x) - 1)
+    for first in range(0, len(x), TILE_ROWS):
+        fill_tile(x, scratch.pairs, first, step.axes, scratch.tile)
+        bound_tile(scratch.tile, step.packed, step.travel, bounds, scratch.guesses, first)
+    for row in range(len(x)):
+        labels[row] = center = min(np.int64(scratch.guesses[row]), len(step.centers) - 1)
+        own[row], bounds[center, row] = squared_distance(x, row, step.centers, center), np.inf
+
+
+@spliced_kernel
+def _resolve(
+    x: Floats, step: _Step, bounds: Floats, pairs: Ints, labels: Ints, own: Floats
+) -> None:
+    """Measure the doubtful pairs. The centre that loses gets its distance as a bound."""
+    for pair in pairs:
+        center, row = (
+            np.uintp(pair) // np.uintp(_CHUNK_ROWS),
+            np.uintp(pair) % np.uintp(_CHUNK_ROWS),
+        )
+        distance = squared_distance(x, np.int64(row), step.centers, np.int64(center))
+        if distance <= own[row] and (distance < own[row] or np.int64(center) < labels[row]):
+            bounds[center, row] = np.inf
+            center, labels[row] = np.uintp(labels[row]), center
+            distance, own[row] = own[row], distance
+        bound = np.sqrt(distance) * step.axes[1, 0] + step.travel[center]
+        bounds[center, row] = min(bound * DOWN, 1e30)
+
+
+@lean_kernel
+def _label_rows(
+    block: Floats, block_labels: Ints, block_own: Floats, step: _Step, block_bounds: Floats,
+    scratch: _Scratch,
+) -> None:  # fmt: skip
+    """Label a block's rows, a chunk at a time."""
+    for begin in range(0, len(block), _CHUNK_ROWS):
+        end, bounds = begin + _CHUNK_ROWS, block_bounds[begin // _CHUNK_ROWS]
+        x, labels, own = block[begin:end], block_labels[begin:end], block_own[begin:end]
+        most = len(x) * len(step.centers) // _SCREENED_PER_EXACT
+        listed = most + 1
+        if len(step.drift):
+            for row in range(len(x)):
+                if step.drift[np.uintp(labels[row])] > 0:
+                    own[row] = squared_distance(x, row, step.centers, np.int64(labels[row]))
+            listed = _list_doubts(own, step, bounds, scratch, most)
+        if listed > most:
+            _renew(x, step, bounds, scratch, labels, own)
+            listed = _list_doubts(own, step, bounds, scratch, bounds.size)
+        _resolve(x, step, bounds, scratch.pairs[:listed], labels, own)
