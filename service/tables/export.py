@@ -55,14 +55,16 @@ def _free_name(name: str, added: Mapping[str, object], known: Mapping[str, int])
 def _uploaded_parts(table: Table, names: list[str]) -> list[_Part]:
     if table.load_cells is None:
         slots = [table.slots[name] for name in names]
-        return [partial(_matrix_text, table, slots)] if names else []
+        whole = all(table.column(name).whole is not False for name in names)
+        return [partial(_matrix_text, table, slots, whole)] if names else []
     types = table.cells.schema.types
     parts: list[_Part] = []
     for wholeness, run in groupby(names, lambda name: _wholeness(table, name, types)):
         if wholeness is None:
             parts += [partial(_column_text, table, name) for name in run]
         else:
-            parts.append(partial(_matrix_text, table, [table.slots[name] for name in run]))
+            slots = [table.slots[name] for name in run]
+            parts.append(partial(_matrix_text, table, slots, wholeness))
     return parts
 
 
@@ -106,9 +108,7 @@ def _column_text(table: Table, name: str, rows: slice) -> Any:
     return _escape(text, may_run=not only_numbers)
 
 
-def _matrix_text(table: Table, slots: list[int], rows: slice) -> Any:
-    columns = table.summary.columns
-    whole = all(columns[slot].whole is not False for slot in slots)
+def _matrix_text(table: Table, slots: list[int], whole: bool, rows: slice) -> Any:
     return _numbers_text(table.matrix[rows].take(slots, axis=1), whole)
 
 

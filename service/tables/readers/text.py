@@ -33,10 +33,10 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
         if not matches:
             raise unreadable_file("a table", "it is not text in a usual encoding")
         encoding = min(
-            (match.chaos + _HANDICAPS[name], name)
-            for match in matches
+            (match.chaos + _HANDICAPS[name], rank, name)
+            for rank, match in enumerate(matches)
             for name in match.could_be_from_charset
-        )[1]
+        )[-1]
         if not encoding.startswith("utf"):
             message = (
                 f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "
