@@ -6,7 +6,6 @@ import numpy as np
 
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
-from service.core.trees.dendrogram import leaf_spans
 
 _MOST_WHOLE_LEAVES = 60
 _FOLDED_TIPS = 32
@@ -31,6 +30,8 @@ def fold(model: Model) -> FoldedTree:
 
     Rows in no cluster tend to join last and would fill a folded tree, so it leaves them out.
     """
+    from service.core.trees.dendrogram import leaf_spans
+
     dendrogram, order = model.array("dendrogram"), model.array("leaf_order")
     starts, spans = leaf_spans(dendrogram)
     count = len(order)

@@ -6,7 +6,6 @@ import numpy as np
 
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
-from service.core.clusters import cluster_means, feature_spread
 from service.reports.rows import Rows
 from service.tables.preparation import Preparation
 
@@ -47,6 +46,8 @@ def share_features(preparation: Preparation) -> set[str]:
 
 def profile_of(rows: Rows) -> Profile:
     """The profile of the `MOST_CLUSTERS` largest clusters."""
+    from service.core.clusters import cluster_means, feature_spread
+
     model, preparation = rows.model, rows.model.preparation
     sizes = model.array("sizes")
     is_plain = preparation.encoding == "numeric"

@@ -8,7 +8,6 @@ import numpy as np
 from service.algorithms.metrics import MetricParameters, stored_measure
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
-from service.core.distance.measure import fit_measure
 from service.core.distance.space import Space
 from service.core.scores.sampling import stratified_sample
 from service.tables.table import Table
@@ -78,6 +77,8 @@ class Rows:
 
     def space(self, sample: Sample) -> Space:
         """The sample under the job's metric."""
+        from service.core.distance.measure import fit_measure
+
         model, preparation = self.model, self.model.preparation
         if preparation.encoding == "distances":
             return fit_measure("given", sample.x).space(sample.x).take(sample.rows)

@@ -8,7 +8,6 @@ from service.algorithms.metrics import pair_seconds
 from service.algorithms.model import Model
 from service.algorithms.spec import Shape
 from service.core.arrays import Floats, Ints
-from service.core.scores.silhouette import silhouettes
 from service.reports.profiles import largest_clusters
 from service.reports.rows import Rows, sample_notes
 
@@ -41,6 +40,8 @@ def stored_silhouettes(model: Model) -> Silhouettes | None:
 
 def measure_silhouettes(rows: Rows) -> Silhouettes:
     """Under the job's own metric. Rows in no cluster are left out."""
+    from service.core.scores.silhouette import silhouettes
+
     model, preparation = rows.model, rows.model.preparation
     shape = Shape(0, len(preparation.offset), 8, preparation.encoding, rows.table.summary, {})
     most = min(_MOST_ROWS, int((2 * _SECONDS / pair_seconds(shape, rows.metric)) ** 0.5))

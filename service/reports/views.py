@@ -8,7 +8,6 @@ from service.algorithms.kind import CENTERS
 from service.algorithms.model import Model
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
-from service.core.distance.tiles import Tiles
 from service.reports.rows import Rows, Sample
 from service.reports.wording import count, metric_name, percent, series, shorten, width
 from service.tables.messages import quoted
@@ -168,6 +167,8 @@ def _principal_coordinates(rows: Rows) -> View:
 
     After de Silva and Tenenbaum (2004). With every row a landmark, this is Gower's method.
     """
+    from service.core.distance.tiles import Tiles
+
     sample = rows.sample(rows.most_rows(_MOST_MEASURED, _MOST_VALUES))
     size = len(sample.rows)
     points, shares = np.zeros((size, 2)), np.zeros(2)
