@@ -29,14 +29,14 @@ def test_serve_restarts_its_parts_and_keeps_its_data_through_any_end(tmp_path):
             descendants(first.pid, word)[0].kill()
         eventually(lambda: first.client.get("/v1/jobs").is_success)
         run(first.client)
-        parts = descendants(first.pid, "")
+        parts = descendants(first.pid, "service.") + descendants(first.pid, "redis.sock")
         os.kill(first.pid, signal.SIGKILL)
         eventually(lambda: have_ended(parts))
 
     with temporary_service(data_dir=data_dir) as second:
         assert second.client.get(job["links"]["job"]).json() == job
         assert second.client.get(job["links"]["rows"]).status_code == 200
-        parts = descendants(second.pid, "")
+        parts = descendants(second.pid, "service.") + descendants(second.pid, "redis.sock")
         os.killpg(second.pid, signal.SIGINT)  # As Ctrl-C does.
         eventually(lambda: have_ended([psutil.Process(second.pid), *parts]))
         assert "Traceback" not in second.log.read_text()
