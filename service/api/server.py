@@ -11,7 +11,6 @@ import uvicorn
 from service.api.app import create_app
 from service.api.services import Services
 from service.api.settings import ApiSettings
-from service.core.runtime import parallel
 from service.process import machine
 from service.store.store import open_store
 
@@ -30,7 +29,6 @@ class _Server(uvicorn.Server):
 
 async def run_server(settings: ApiSettings, listener: socket.socket) -> None:
     sys.setswitchinterval(0.001)  # The event loop must not wait long for a thread's GIL.
-    parallel.set_threads(machine.core_count())
     app = create_app()
     config = uvicorn.Config(
         app,

@@ -14,6 +14,7 @@ from service.algorithms.model import Model
 from service.api.settings import ApiSettings
 from service.contract.dataset import TableSummary
 from service.contract.problem import ProblemError
+from service.core.runtime import parallel
 from service.process import machine
 from service.store.records import DatasetRecord, JobRecord
 from service.store.store import Store
@@ -43,6 +44,10 @@ class Services:
             "uploads": ThreadPoolExecutor(threads, "uploads"),
             "plots": ThreadPoolExecutor(1, "plots"),  # Matplotlib is not thread-safe.
         }
+        # This loads SciPy, which the first answers need not wait for.
+        self._core_started = asyncio.get_running_loop().run_in_executor(
+            self._pools["slow"], parallel.set_threads, machine.core_count()
+        )
         self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
         self._models_lock = threading.Lock()
         self._summaries: TTLCache[str, TableSummary] = TTLCache(16, _CACHE_SECONDS)
@@ -50,6 +55,8 @@ class Services:
 
     async def run(self, pool: Pool, work: Callable[[], Outcome]) -> Outcome:
         """Do blocking work off the event loop."""
+        if not self._core_started.done():
+            await asyncio.shield(self._core_started)
         return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
 
     async def stream(self, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
