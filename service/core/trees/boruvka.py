@@ -1,23 +1,29 @@
-"""The minimum spanning tree of Euclidean rows, by Borůvka's algorithm (1926) on the screen.
+"""The minimum spanning tree by Borůvka's algorithm (1926), on a screen or a given matrix.
 
-In each round every component takes its cheapest edge to another. One search for each row's few
-nearest neighbours settles most of those edges, in this round and later ones: a row searches again
-only when an edge that it has not seen could be its component's cheapest. Costs are squared.
+In each round every component takes its cheapest edge to another. On a screen, one search for each
+row's few nearest neighbours settles most of those edges, in this round and later ones: a row
+searches again only when an edge that it has not seen could be its component's cheapest.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.distance.panels import condensed_start
 from service.core.progress import Progress, stage
+from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 from service.core.spatial import screen as screens
+from service.core.spatial.kdtree import LANES
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, nearest
 from service.core.trees.merges import Merges, empty_merges
 from service.core.trees.union_find import set_labels, singletons, union
+
+_MATRIX_PARTS = 4
 
 
 class _Offers(NamedTuple):
@@ -33,8 +39,8 @@ def listed_neighbors(width: int, core_rank: int) -> int:
     return min(16, max(3, width, core_rank + 1))
 
 
-def boruvka(screen: Screen, listed: Neighbors, progress: Progress) -> Merges:
-    """The tree's edges between the screen's points, whose floors are the squared core distances.
+def boruvka_on_screen(screen: Screen, listed: Neighbors, progress: Progress) -> Merges:
+    """The tree's edges between the screen's points, whose floors are the core distances, squared.
 
     `listed` holds each point's nearest neighbours by plain squared distance. Changes the tags.
     """
@@ -50,6 +56,59 @@ def boruvka(screen: Screen, listed: Neighbors, progress: Progress) -> Merges:
         _search_doubtful(screen, offers, cheapest, owners, stage(progress, *done))
         components = count - _join(offers, owners, parents, edges, count - components)
     return edges
+
+
+def boruvka_on_matrix(condensed: Floats, cores: Floats, progress: Progress) -> Merges:
+    """The tree's edges in a condensed matrix.
+
+    Each round reads the matrix from end to end, which is quicker than Prim's one pass by columns.
+    """
+    count = len(cores)
+    everyone = np.arange(count, dtype=np.int32)
+    offers = _Offers(np.empty(count, np.int32), np.empty(count), np.zeros(count))
+    edges, parents, components = empty_merges(count - 1), singletons(count), count
+    while components > 1:
+        tags = set_labels(parents)
+        cheapest, owners = np.full(components, np.inf), np.full(components, -1, np.int32)
+        _offer_found(tags, everyone, _scan_matrix(condensed, cores, tags), offers, cheapest, owners)
+        components = count - _join(offers, owners, parents, edges, count - components)
+        progress(1 - math.log(components, count))
+    return edges
+
+
+def _scan_matrix(condensed: Floats, cores: Floats, tags: Ints) -> Neighbors:
+    """Each row's cheapest edge to a row of another tag."""
+    parts = _MATRIX_PARTS if len(tags) > 1000 else 1
+    costs, targets = np.full((parts, len(tags)), np.inf), np.zeros((parts, len(tags)))
+    scan = partial(_scan_rows, condensed, cores, tags.astype(np.float64), costs, targets)
+    parallel.map_items(scan, range(parts))
+    best = costs.argmin(axis=0), np.arange(len(tags))
+    return Neighbors(costs[best].reshape(-1, 1), targets[best].astype(np.int32).reshape(-1, 1))
+
+
+@lean_kernel
+def _scan_rows(
+    condensed: Floats, cores: Floats, tags: Floats, costs: Floats, targets: Floats, part: int
+) -> None:
+    """Offer the cells of one part's rows to both their ends, in its `costs` and `targets`."""
+    size, best = len(tags), costs[part]
+    for row in range(part, size, len(costs)):
+        start = condensed_start(row, size)
+        for first in range(row + 1, size, LANES):
+            if first + LANES <= size:
+                cells = simd.maximum(simd.load(condensed, start + first), simd.load(cores, first))
+                cells = simd.maximum(cells, simd.splat(cores[row]))
+                limits = simd.maximum(simd.load(best, first), simd.splat(best[row]))
+                inside = simd.load(tags, first) == simd.splat(tags[row])
+                if not simd.mask_bits(cells < limits) & ~simd.mask_bits(inside):
+                    continue
+            for other in range(first, min(first + LANES, size)):
+                if tags[other] != tags[row]:
+                    cost = max(condensed[start + other], cores[row], cores[other])
+                    if cost < best[row]:
+                        best[row], targets[part, row] = cost, other
+                    if cost < best[other]:
+                        best[other], targets[part, other] = cost, row
 
 
 def _search_doubtful(

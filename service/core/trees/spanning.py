@@ -3,10 +3,10 @@
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.distance.space import EUCLIDEAN, SQUARED, Space
+from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space
 from service.core.progress import Progress, stage
 from service.core.spatial import screen as screens
-from service.core.trees.boruvka import boruvka, listed_neighbors
+from service.core.trees.boruvka import boruvka_on_matrix, boruvka_on_screen, listed_neighbors
 from service.core.trees.cores import cores_by_search, cores_by_tiles
 from service.core.trees.merges import Distinct, Merges, distinct, joined
 from service.core.trees.prim import prim
@@ -45,7 +45,7 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
     counts = unique.counts.take(order)
     listed, floors = cores_by_search(screen, counts, core_rank, kept, stage(progress, 0, 0.5))
     screen.points.floors[:] = floors
-    first, second, heights = boruvka(screen, listed, stage(progress, 0.5, 1))
+    first, second, heights = boruvka_on_screen(screen, listed, stage(progress, 0.5, 1))
     cores = np.zeros(len(rows))
     if core_rank > 1:
         cores[order] = floors
@@ -56,8 +56,12 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
 
 def _by_all_pairs(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
     """The same as `_by_search`, under any metric."""
-    cores, split = np.zeros(unique.space.size), 0.0
+    space = unique.space
+    cores, split = np.zeros(space.size), 0.0
     if core_rank > 1:
         split = 0.6
-        cores = cores_by_tiles(unique.space, unique.counts, core_rank, stage(progress, 0, split))
-    return prim(unique.space, cores, stage(progress, split, 1)), cores
+        cores = cores_by_tiles(space, unique.counts, core_rank, stage(progress, 0, split))
+    connecting = stage(progress, split, 1)
+    if space.code == GIVEN and np.array_equal(space.rows, given_space(space.constants).rows):
+        return boruvka_on_matrix(space.constants, cores, connecting), cores
+    return prim(space, cores, connecting), cores

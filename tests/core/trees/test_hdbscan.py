@@ -7,13 +7,13 @@ from sklearn.cluster._hdbscan._tree import HIERARCHY_dtype, tree_to_labels
 from sklearn.datasets import make_blobs, make_moons
 
 from service.core.distance.measure import fit_measure
-from service.core.distance.space import coordinate_space
+from service.core.distance.space import coordinate_space, given_space
 from service.core.trees.hdbscan import hdbscan
 
 RANDOM = np.random.default_rng(0)
 INPUTS = {
     "moons": make_moons(800, noise=0.08, random_state=0)[0] + 3,
-    "blobs": make_blobs(900, 16, centers=6, cluster_std=np.arange(1, 7), random_state=0)[0],
+    "blobs": make_blobs(1100, 16, centers=6, cluster_std=np.arange(1, 7), random_state=0)[0],
     "noise": RANDOM.random((700, 3)),
     "repeated values": RANDOM.poisson(6, (900, 2)) + 1.0,
 }
@@ -34,10 +34,9 @@ def test_the_tree_is_single_linkage_of_mutual_reachability(metric, min_samples, 
     reachability = np.maximum(distances, np.maximum.outer(cores, cores))
     expected = hierarchy.linkage(squareform(reachability, checks=False), "single")
 
-    dendrogram = hdbscan(fit_measure(metric, x).space(x), 5, min_samples).dendrogram
-    np.testing.assert_allclose(
-        hierarchy.cophenet(dendrogram), hierarchy.cophenet(expected), rtol=1e-9, atol=1e-14
-    )
+    for space in (fit_measure(metric, x).space(x), given_space(squareform(distances))):
+        heights = hierarchy.cophenet(hdbscan(space, 5, min_samples).dendrogram)
+        np.testing.assert_allclose(heights, hierarchy.cophenet(expected), rtol=1e-9, atol=1e-14)
 
 
 @pytest.mark.parametrize("name", INPUTS)
