@@ -14,8 +14,10 @@ from service.contract.dataset import ReadOptions, TableSummary
 from service.contract.problem import ProblemError
 from service.store.records import DatasetRecord, new_id
 from service.store.storage import disk_full
+from service.tables.blocks import SteadyWriter
 
 _BATCH_BYTES = 2 << 20
+_LONGEST_UNSYNCED = 320 << 20
 _MULTIPART_SLACK = 16 << 10
 _STORED_BYTES_PER_BYTE = 3  # Roughly: the decompressed file, its cells and its numbers.
 
@@ -25,8 +27,7 @@ async def store_upload(
 ) -> tuple[DatasetRecord, bool]:
     """The dataset, and whether it is new."""
     store = call.store
-    declared = int(call.request.headers.get("content-length", 0))
-    if declared <= call.services.settings.max_upload_bytes:
+    if (declared := _declared_bytes(call)) <= call.services.settings.max_upload_bytes:
         store.storage.require_room(declared)
     earlier = await store.datasets.find(call.tenant, dataset_id or "")
     async with store.files.staging() as upload, store.files.staging() as folder:
@@ -55,12 +56,19 @@ async def store_upload(
     return record, is_new
 
 
+def _declared_bytes(call: Call) -> int:
+    return int(call.request.headers.get("content-length", 0))
+
+
 async def _receive(
     call: Call, target: Path, options: ReadOptions, ttl_seconds: float | None, *, hashed: bool
 ) -> str:
     """Write the file to `target`, and return the fingerprint that tells a repeat of the upload."""
     digest = hashlib.sha256(f"{options.model_dump_json()}{ttl_seconds}".encode())
-    with target.open("wb") as file:
+    # A short file is deleted before it need reach the disk. A long one would get there in one
+    # burst, which holds up Redis.
+    is_short = 0 < _declared_bytes(call) <= _LONGEST_UNSYNCED
+    with target.open("wb") if is_short else SteadyWriter(target) as file:
 
         def write(batch: list[bytes]) -> None:
             call.store.storage.require_room(_BATCH_BYTES)

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SYNC_BYTES = 8 << 20
+_FREE_BYTES = 32 << 20
+_LONGEST_FREED_AT_ONCE = 320 << 20
 
 
 def sync_tree(path: Path) -> None:
@@ -60,6 +62,16 @@ def remove(path: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def remove_gently(path: Path) -> None:
+    """`remove`, for what nobody has mapped. Freeing gigabytes in one step would hold up Redis."""
+    if path.is_file() and path.stat().st_size > _LONGEST_FREED_AT_ONCE:
+        with _opened(path, os.O_RDWR) as descriptor:
+            for size in range(os.fstat(descriptor).st_size, 0, -_FREE_BYTES):
+                os.ftruncate(descriptor, size)
+                os.fsync(descriptor)
+    remove(path)
 
 
 class Scratch:
