@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from service.algorithms.groups import Groups, check_job_labels
 from service.algorithms.kind import ModelKind, State
 from service.algorithms.normals import (
     MIXTURE,
@@ -40,23 +41,14 @@ class MvnParameters(JobParameters):
 
 
 def check(shape: Shape, parameters: MvnParameters) -> MvnParameters:
-    source = shape.sources.get("job_id")
-    if source is None:
-        if parameters.match_job_id is None or parameters.group_column is not None:
-            return parameters
+    if parameters.job_id is not None:
+        if parameters.group_column is not None:
+            raise ProblemError("invalid_groups", "Give job_id or group_column, not both.")
+        check_job_labels(shape)
+    elif parameters.group_column is None and parameters.match_job_id is not None:
         detail = "One normal has no clusters to match. Leave out match_job_id."
-    elif parameters.group_column is not None:
-        detail = "Give job_id or group_column, not both."
-    elif not source.has("labels"):
-        detail = f"The {source.header.algorithm} job in job_id has no labels. Name one that does."
-    elif source.header.row_count != shape.summary.rows:
-        detail = (
-            f"The job in job_id labels {source.header.row_count:,} rows, but this data has "
-            f"{shape.summary.rows:,}. Leave out the data to use that job's own."
-        )
-    else:
-        return parameters
-    raise ProblemError("invalid_groups", detail)
+        raise ProblemError("no_centers", detail)
+    return parameters
 
 
 def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
@@ -114,7 +106,8 @@ def _fit_groups(inputs: Inputs, parameters: MvnParameters, progress: Progress) -
     from service.core.gaussian.normal import classifier, fit_normals
 
     preparation, kind = inputs.features.preparation, parameters.covariance_type
-    labels, k, names = _groups(inputs, parameters)
+    given = _groups(inputs, parameters.group_column)
+    labels, k, names = given.labels, given.count, given.names
     groups = moments(inputs.x, labels, k, diagonal=kind != "full", progress=stage(progress, 0, 0.8))
     fitted = fit_normals(groups, kind, preparation.scale)
     members: dict[str, Any] = {
@@ -140,24 +133,13 @@ def _fit_groups(inputs: Inputs, parameters: MvnParameters, progress: Progress) -
     )
 
 
-def _groups(inputs: Inputs, parameters: MvnParameters) -> tuple[Ints, int, list[str] | None]:
-    """Labels that leave no group empty, how many groups, and their names if they need any."""
-    names: list[str] | None
-    if parameters.group_column is not None:
-        labels, names = inputs.levels(parameters.group_column)
-    else:
-        source = inputs.sources["job_id"]
-        labels = inputs.kept(source.array("labels"))
-        names = source.header.members.get("cluster_names")
-    held = np.flatnonzero(np.bincount(labels + 1)[1:])
-    if not len(held):
-        field = "job_id" if parameters.group_column is None else "group_column"
+def _groups(inputs: Inputs, column: str | None) -> Groups:
+    groups = Groups.of_job(inputs) if column is None else Groups.of_column(inputs, column)
+    if not groups.count:
+        field = "job_id" if column is None else "group_column"
         detail = f"No row in use has a cluster in {field}. Leave it out to fit one normal to all."
         raise ProblemError("invalid_groups", detail)
-    if held[-1] >= len(held):
-        labels = np.where(labels < 0, -1, np.searchsorted(held, labels))
-        names = names or [str(number) for number in range(held[-1] + 1)]
-    return labels.astype(np.int32, copy=False), len(held), names and [names[j] for j in held]
+    return groups
 
 
 def _group_notices(fitted: "Normals", labels: Ints) -> list[Notice]:

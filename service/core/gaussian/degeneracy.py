@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.components import CovarianceType, own_covariances, variances_of
+from service.core.gaussian.components import CovarianceType, constrain, own_covariances, variances_of
 from service.core.gaussian.em import Likelihood, Step
 from service.core.gaussian.moments import Moments
 from service.core.gaussian.rank import RANK_TOLERANCE
@@ -11,6 +11,7 @@ from service.core.gaussian.subspace import overall_mean
 
 _ENOUGH_FOR_VARIANCES = 10
 _TRUSTED_ROWS = 10  # a group of fewer rows may be narrow by chance
+_LARGE_GROUP = 20
 _ROUNDING = 2e-15  # a deviation below this share of the values is no more than their last bits
 
 
@@ -47,3 +48,15 @@ def degenerate_components(likelihood: Likelihood, step: Step) -> Bools:
     """Which components are singular, or have too few effective rows."""
     degenerate: Bools = step.state.singular | (step.sums.counts < too_few_rows(likelihood) + 0.5)
     return degenerate
+
+
+def has_flat_clusters(likelihood: Likelihood, groups: Moments) -> bool:
+    """Whether some large group of a partition is constant in a column, or every group in all.
+
+    Such a cluster is singular by nature and not by collapse. A sound fit would have to blur it
+    into the others, so none should be sought.
+    """
+    variances = variances_of(own_covariances(groups))[:, None, likelihood.columns]
+    flat = constrain(variances, groups.counts, likelihood.covariance_type)[:, 0] <= likelihood.floor
+    large = groups.counts >= max(_LARGE_GROUP, 4 * too_few_rows(likelihood))
+    return bool(flat[large].any() or flat.all())

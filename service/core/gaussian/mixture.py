@@ -14,7 +14,7 @@ from service.core.gaussian.components import (
     covariance_parameters,
     is_diagonal,
 )
-from service.core.gaussian.degeneracy import degenerate_components, variance_floor
+from service.core.gaussian.degeneracy import degenerate_components, has_flat_clusters, variance_floor
 from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
 from service.core.gaussian.expectation import place
 from service.core.gaussian.moments import Moments, moments
@@ -79,7 +79,7 @@ def fit_mixture(
     k = len(seeding.origins)
     climb = Climb(max_iter, likelihood.default_tolerance(k) if tol is None else tol, history)
 
-    searches = effort in BUDGETS and k > 1 and groups.scatters.any()
+    searches = effort in BUDGETS and k > 1 and not has_flat_clusters(likelihood, groups)
     if searches:
         random, watch = np.random.default_rng(seed), stage(progress, 0.15, 0.6)
         step, continued = search(likelihood, start, climb, BUDGETS[effort], random, watch)

@@ -5,7 +5,7 @@ fit so far. Work is counted and never timed, so that answers repeat.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -111,10 +111,7 @@ class _Search:
         self.k = len(start.singular)
         self.step_seconds = likelihood.step_seconds(self.k)
         self.pass_seconds = self.step_seconds - STEP_OVERHEAD_SECONDS + _RUNNER_OVERHEAD_SECONDS
-        climb = self._new_climb(progress)
-        self.best = _judge(
-            likelihood, climb.run(likelihood, likelihood.first_step(start), "accelerated"), climb
-        )
+        self.best = self._climb(start, progress=progress)
         self.left = 0.0
         self.moves: Moves | None = None
 
@@ -155,9 +152,8 @@ class _Search:
         if d > 1 and self._buy_partition():
             yield self._from_kmeans(self.standardized)
         if d > 1 and not self.likelihood.diagonal and self._buy_partition():
-            yield self._from_kmeans(
-                self.standardized @ whiten(covariance(self.standardized)).matrix
-            )
+            whitening = whiten(covariance(self.standardized))
+            yield self._from_kmeans(self.standardized @ whitening.matrix)
         before, after = (self.k // 2, 0) if self.k > _FEW_COMPONENTS else (0, int(self.k > 2))
         while True:
             left = self.left
@@ -218,19 +214,21 @@ class _Search:
                 return behind > 0
             return step.passes > 4 and behind > _PATIENCE * step.gain
 
-        climb = self._new_climb()
-        step = climb.run(
-            self.likelihood, self.likelihood.first_step(start), "accelerated", hopeless
-        )
-        self.left -= step.passes * self.step_seconds
-        return _judge(self.likelihood, step, climb)
+        trial = self._climb(start, hopeless)
+        self.left -= trial.step.passes * self.step_seconds
+        return trial
 
-    def _new_climb(self, progress: Progress = unwatched) -> Climb:
-        steps, tolerance = (
-            min(self.final.max_iter, _TRIAL_STEPS),
-            max(self.final.tol, _TRIAL_TOLERANCE),
-        )
-        return Climb(steps, tolerance, self.final.keeps_history, progress)
+    def _climb(
+        self,
+        start: State,
+        hopeless: Callable[[Step], bool] = lambda _: False,
+        progress: Progress = unwatched,
+    ) -> _Trial:
+        likelihood, final = self.likelihood, self.final
+        tolerance = max(final.tol, _TRIAL_TOLERANCE)
+        climb = Climb(min(final.max_iter, _TRIAL_STEPS), tolerance, final.keeps_history, progress)
+        step = climb.run(likelihood, likelihood.first_step(start), "accelerated", hopeless)
+        return _judge(likelihood, step, climb)
 
     def _place(self, trial: _Trial) -> Placement:
         return place(self.likelihood.x, self.likelihood.columns, trial.step.state.density)
@@ -243,11 +241,10 @@ def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:
     """
     d = len(likelihood.columns)
     parameters = 1 + d + covariance_parameters(likelihood.covariance_type, 1, d)
-    thin = np.count_nonzero(step.sums.counts < 2 * too_few_rows(likelihood) + 0.5)
-    price = (
-        0 if likelihood.covariance_type == "tied" else parameters * math.log(len(likelihood.x)) / 2
-    )
-    score = step.log_likelihood - thin * price
+    thin = int(np.count_nonzero(step.sums.counts < 2 * too_few_rows(likelihood) + 0.5))
+    if likelihood.covariance_type == "tied":
+        thin = 0  # a shared covariance cannot close on a few rows
+    score = step.log_likelihood - thin * parameters * math.log(len(likelihood.x)) / 2
     return _Trial(step, climb, degenerate_components(likelihood, step), float(score))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.modes.windows import Windows, claim_neighbors, shift
 from service.core.progress import Progress, unwatched
+from service.core.spatial.duplicates import first_copies
 
 _MOST_STEPS = 512
 _SHARED_PATH = 1 / 16  # climbers in one grid cell of this share of the bandwidth go on as one
@@ -60,7 +61,6 @@ def grid_cells(points: Floats, side: float) -> tuple[Ints, Ints]:
 
 def distinct_rows(rows: Floats) -> tuple[Ints, Ints]:
     """The first of each set of equal rows, and each row's place in that list."""
-    rows = rows + 0.0  # makes −0 equal to 0 as bytes
-    keys = rows.view(np.dtype((np.void, rows.strides[0]))).ravel()
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, places
+    copies = first_copies(rows + 0.0)  # the sum makes −0 equal to 0 as bits
+    is_first = copies == np.arange(len(rows))
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[copies]

@@ -164,6 +164,15 @@ def test_a_collapse_onto_repeated_rows_does_not_win():
         ).degenerate.any()
 
 
+@pytest.mark.parametrize("covariance_type", TYPES[:3])
+def test_clusters_that_are_constant_in_a_column_are_kept_and_flagged(covariance_type):
+    truth = np.arange(200) % 2
+    x = np.column_stack([np.random.default_rng(0).normal(8 * truth[:, None], 1, (200, 2)), truth])
+    mixture = fit_mixture(x, 2, covariance_type, effort="thorough")
+    assert adjusted_rand_score(truth, labels_of(mixture, x)) == 1
+    assert mixture.degenerate.all()
+
+
 @pytest.mark.parametrize("k", range(1, 9))
 def test_few_rows_of_ratings_are_fitted_and_flagged_when_degenerate(k):
     x = np.random.default_rng(0).integers(1, 6, (30, 5)).astype(float)
