@@ -11,7 +11,7 @@ from pathlib import Path
 from service.contract.dataset import ReadOptions
 from service.contract.problem import ProblemError
 from service.tables.messages import quoted
-from service.tables.spelling import looks_numeric, split_unit
+from service.tables.spelling import TEXT_GAPS, looks_numeric, split_unit
 
 LONGEST_LINE = 64 << 20
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
@@ -19,6 +19,8 @@ _USUAL = ",;\t|"
 _NOWHERE = "\x1f"  # the delimiter of a single column
 _QUOTED = re.compile(r'(?<![^,;\t| \r\n])"(?:[^"\\]++|""|\\"(?![,;\t|\r\n])|\\)*+"')
 _SEP_LINE = re.compile(r'"?sep=(.)"?\s*')
+_LONE_NAME = re.compile(r"(?![-+\d.]+\s*[\r\n])[^,\r\n]++(?:\r\n|\r|\n)[^\r\n]")
+_TITLE = re.compile(r"\A(?:[^\r\n]++\r?\n){1,3}\r?\n(?=[^\r\n]++\r?\n[^\r\n])")
 _SNIFFED_LINES = 50
 _SNIFFED_CHARACTERS = 1000
 
@@ -82,21 +84,24 @@ def _given_delimiter(given: str) -> str:
 
 def _sniff(text: str, decimal: str | None) -> str:
     """The delimiter. Only what lies outside quotes, comments and numbers can be one."""
-    lines = [line for line in re.split("[\r\n]+", _QUOTED.sub("q", text)) if line.strip()]
+    untitled = _TITLE.sub("", _QUOTED.sub("q1q", text))
+    lines = [line for line in re.split("[\r\n]+", untitled) if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "```"))] or lines
-    body = [line[:_SNIFFED_CHARACTERS] for line in lines[len(lines) // 2 :]]
-    body = body[:_SNIFFED_LINES]
-    headed = re.match(r"[^,\r\n]*[^\d,\r\n][^,\r\n]*(?:\r\n|\r|\n)[^\r\n]", text) is not None
-    if _commas_are_in_numbers(body, decimal == "," or headed):
+    lines = [line[:_SNIFFED_CHARACTERS] for line in lines]
+    body = lines[len(lines) // 2 :][:_SNIFFED_LINES]  # well below any titles
+    if _commas_are_in_numbers(body, decimal == "," or _LONE_NAME.match(text) is not None):
         body = [line.replace(",", ".") for line in body]
     present = [mark for mark in _USUAL if sum(mark in line for line in body) * 2 > len(body)]
     if present == ["\t"] and all(" " in line for line in body) and _is_spaced(body, wholly=True):
         return " "
-    if len(present) > 1:
-        return _ask_duckdb(body, present)
-    if present:
-        return present[0]
-    return " " if _is_spaced(body, wholly=False) else _NOWHERE
+    if not present:
+        return " " if _is_spaced(body, wholly=False) else _NOWHERE
+    # A mark within the cells is seldom in the header too, and a tab is seldom within a cell.
+    reach = {mark: sum(mark in line for line in lines) for mark in present}
+    present = [mark for mark in present if reach[mark] == max(reach.values())]
+    if "\t" in present and not re.search("[,;|]\t", body[0]):
+        return "\t"
+    return present[0] if len(present) == 1 else _ask_duckdb(body, present)
 
 
 def _commas_are_in_numbers(body: list[str], one_column: bool) -> bool:
@@ -115,10 +120,14 @@ def _is_spaced(body: list[str], wholly: bool) -> bool:
     rows = [line.split() for line in body]
     lengths = Counter(map(len, rows))
     even = bool(rows) and lengths.most_common(1)[0][1] >= 0.8 * len(rows) and max(lengths) > 1
-    numeric = [[looks_numeric(cell, bare=True) for cell in row[:30]] for row in rows]
+    numeric = [[_is_bare_number(cell) for cell in row[:30]] for row in rows]
     if wholly or not even:
         return any(len(row) > 1 for row in rows) and all(all(row[1:]) for row in numeric)
     return sum(map(any, numeric)) >= 0.8 * len(rows)
+
+
+def _is_bare_number(cell: str) -> bool:
+    return cell.lower() in TEXT_GAPS or looks_numeric(cell, bare=True)
 
 
 def _ask_duckdb(body: list[str], present: list[str]) -> str:

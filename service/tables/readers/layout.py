@@ -12,14 +12,20 @@ from itertools import pairwise
 from service.contract.base import Notice
 from service.tables.limits import empty_table
 from service.tables.messages import quoted
-from service.tables.spelling import DATE, NUMBER_GAPS, Markers, looks_numeric, shapes_of, tidy
+from service.tables.spelling import (
+    DATE,
+    NUMBER_GAPS,
+    Markers,
+    looks_numeric,
+    shapes_of,
+    split_unit,
+    tidy,
+)
 
 HEAD_ROWS = 200
 _EXAMINED_COLUMNS = 64
 _EMPTY, _GAP, _VALUE, _WORD = range(4)
-_OTHER_VALUE = re.compile(
-    r"(?i)true|false|yes|no|-?inf|\[[-\d\s].{3,}|(?=.*1)[1a-f]{8,}|[a-f]{16,}"
-)
+_OTHER_VALUE = re.compile(r"(?i)-?inf|\[[-\d\s].{3,}|(?=.*1)[1a-f]{8,}|[a-f]{16,}")
 _UNIT = re.compile(r"[(\[].*[)\]]|.{0,4}|\S{1,5}/\S{1,5}")
 
 
@@ -76,14 +82,18 @@ def skipped_notice(examples: list[list[str]], count: int) -> Notice:
 
 
 @lru_cache(maxsize=4096)
-def _kind(shape: str) -> int:
+def _sort_cell(shape: str) -> tuple[int, str]:
+    """A cell's kind, and for a value which sort of value it is."""
     text = tidy(shape)
     if not text:
-        return _EMPTY
+        return _EMPTY, ""
     if text.lower() in NUMBER_GAPS:
-        return _GAP
-    is_value = looks_numeric(text) or DATE.fullmatch(text) or _OTHER_VALUE.fullmatch(text)
-    return _VALUE if is_value else _WORD
+        return _GAP, ""
+    if looks_numeric(text):
+        return _VALUE, split_unit(text)[1]
+    if text.lower() in ("true", "false", "yes", "no"):
+        return _VALUE, "boolean"
+    return (_VALUE if DATE.fullmatch(text) or _OTHER_VALUE.fullmatch(text) else _WORD), ""
 
 
 class _Head:
@@ -99,20 +109,29 @@ class _Head:
         self.body = self.body[len(self.body) // 2 :]
         lengths = Counter(len(rows[index]) for index in self.body)
         self.width = max(lengths, key=lambda length: (lengths[length], length))
-        self.kinds = {index: self._kinds(rows[index], markers) for index in self.filled}
+        self.kinds = self._kinds(markers)
         columns = list(zip(*(self.kinds[index] for index in self.body), strict=True))
         self.used = [j for j, kinds in enumerate(columns) if kinds.count(_EMPTY) * 2 <= len(kinds)]
         self.valued = [
             j for j, kinds in enumerate(columns) if kinds.count(_VALUE) > kinds.count(_WORD)
         ]
 
-    def _kinds(self, row: list[str], markers: Markers) -> list[int]:
-        row = row[: min(self.width, _EXAMINED_COLUMNS)]
-        kinds = [
-            _GAP if cell in markers.texts and _kind(shape) == _WORD else _kind(shape)
-            for cell, shape in zip(row, shapes_of(row), strict=True)
-        ]
-        return kinds + [_EMPTY] * (min(self.width, _EXAMINED_COLUMNS) - len(kinds))
+    def _kinds(self, markers: Markers) -> dict[int, list[int]]:
+        """`5 min` or `No` is a value only above others of its sort; elsewhere it is a word."""
+        examined = min(self.width, _EXAMINED_COLUMNS)
+        sorted_cells = {}
+        for index in self.filled:
+            row = (self.rows[index][:examined] + [""] * examined)[:examined]
+            row = ["NA" if cell in markers.texts and cell[-1:].isalpha() else cell for cell in row]
+            sorted_cells[index] = list(map(_sort_cell, shapes_of(row)))
+        below = [set(cells) for cells in zip(*(sorted_cells[i] for i in self.body), strict=True)]
+        return {
+            index: [
+                _WORD if sort and (kind, sort) not in usual else kind
+                for (kind, sort), usual in zip(cells, below, strict=True)
+            ]
+            for index, cells in sorted_cells.items()
+        }
 
     def _count(self, row: int, kind: int) -> int:
         return sum(self.kinds[row][column] == kind for column in self.valued)
@@ -260,7 +279,11 @@ class _Head:
         """Whether the row below the header holds units: no values, and short words above them."""
         if row not in self.kinds or row in self.body or _VALUE in self.kinds[row]:
             return False
-        cells = self.rows[row][:_EXAMINED_COLUMNS]
-        marked = self._count(row, _WORD) or all(cell.strip() in ("", "-") for cell in cells)
-        short = all(_UNIT.fullmatch(cell.strip()) for cell in cells)
-        return bool(marked) and ((short and self.width > 1) or self._count(row, _WORD) > 1)
+        cells = [cell.strip() for cell in self.rows[row][:_EXAMINED_COLUMNS]]
+        words = self._count(row, _WORD)
+        if self.width == 1 or any(looks_numeric(cell) for cell in cells):
+            return False
+        if words > 1:
+            return True
+        unlabelled = all(cell in ("", "-") for j, cell in enumerate(cells) if j not in self.valued)
+        return words == 1 and unlabelled and all(map(_UNIT.fullmatch, cells))
