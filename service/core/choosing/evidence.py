@@ -11,7 +11,7 @@ from service.core.gaussian.rank import whiten
 from service.core.projection import principal_axes, principal_coordinates
 
 _MOST_COMPONENTS = 32
-_LEAST_ERRORS = 3.5
+_LEAST_ERRORS = 3.0
 _LEAST_GAP = 0.2  # over the dimension: about a tenth less volume than the reference fills
 _LEAST_VALLEY = 1.0
 _ROWS_TO_WHITEN = 10  # for each cluster and dimension

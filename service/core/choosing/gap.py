@@ -14,6 +14,8 @@ from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 
 REFERENCES = 7
+_REFERENCES_OF_FEW_ROWS = 19  # Their costs vary more, and take little time.
+_FEW_ROWS = 500
 _CANDIDATES = 4
 _TOL = 1e-3
 _LEAST_SHARE = 1e-12  # of the total cost; stands for a cost of zero
@@ -37,11 +39,12 @@ def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
         costs = SmallFit(rows, weights, k_max).growing_costs(draws, _TOL)
         return np.log(np.maximum(costs / (costs[0] or 1), _LEAST_SHARE))
 
-    boxes = [_uniform_box(points.shape, random) * lengths for _ in range(REFERENCES)]
+    count = _REFERENCES_OF_FEW_ROWS if len(points) <= _FEW_ROWS else REFERENCES
+    boxes = [_uniform_box(points.shape, random) * lengths for _ in range(count)]
     own, *references = parallel.map_items(log_costs, [points, *boxes])
     # So few references give a poor variance, but it changes slowly with k.
     variances = uniform_filter1d(np.var(references, axis=0, ddof=1), 5, mode="nearest")
-    errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / REFERENCES))
+    errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / count))
     return Gaps(np.mean(references, axis=0) - own, errors)
 
 
