@@ -8,9 +8,11 @@ UV := env uv run --locked
 .PHONY: run test lint bench openapi uv server test-tools
 
 run: uv server
+	@$(UV) --no-dev python -m compileall -q service
 	$(UV) --no-dev clustering-service serve $(ARGS)
 
 test: uv server test-tools
+	@$(UV) python -m compileall -q service
 	$(UV) pytest -n 3 --dist loadfile $(ARGS)
 
 lint: uv

@@ -11,6 +11,7 @@ from service.core.runtime.compiler import kernel
 _BLOCK_VALUES = 2**17
 _SPREAD_SAMPLE_VALUES = 2**16
 _SPREAD_SAMPLE_LEAST_ROWS = 256
+_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,7 +101,9 @@ def feature_spread(x: Floats, labels: Ints, means: Floats, sizes: Ints) -> tuple
     step = max(1, len(x) // max(_SPREAD_SAMPLE_VALUES // x.shape[1], _SPREAD_SAMPLE_LEAST_ROWS))
     sampled = labels[::step]
     within = _average((x[::step] - means[sampled]) ** 2, sampled >= 0)
-    return overall, np.sqrt(_average((means - overall) ** 2, sizes) + within)
+    deviation = np.sqrt(_average((means - overall) ** 2, sizes) + within)
+    # A constant column's means differ by rounding alone.
+    return overall, np.where(deviation > _ROUNDING * np.abs(overall), deviation, 0)
 
 
 def pair_centers(centers: Floats, targets: Floats) -> tuple[Ints, Floats]:

@@ -1,0 +1,127 @@
+"""Numbering, descriptions, matching and assignment, which all routes share."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from service.algorithms import usage
+from service.algorithms.admission import Limits
+from service.algorithms.catalog import CATALOG
+from service.algorithms.model import Model
+from service.algorithms.running import run
+from service.contract.parameters import InlineRows
+from service.contract.problem import ProblemError
+from service.tables.inline import inline_table
+
+PEOPLE = [
+    {"id": "ann", "age": 60, "pay": 1000, "town": "north"},
+    {"id": "bob", "age": 20, "pay": 1200, "town": "south"},
+    {"id": "cy", "age": None, "pay": 1100, "town": "south"},
+    {"id": "di", "age": 22, "pay": 900, "town": "south"},
+    {"id": "ed", "age": 64, "pay": 1100, "town": "north"},
+    {"id": "flo", "age": 27, "pay": 1050, "town": "south"},
+]
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Run a request. Fields that name a job take its model."""
+
+    def job(route, **request):
+        sources = {name: model for name, model in request.items() if isinstance(model, Model)}
+        spec = CATALOG[route]
+        parameters = spec.parameters.model_validate(request | dict.fromkeys(sources, "earlier"))
+        return run(
+            spec, parameters, inline_table(parameters), sources, tmp_path, Limits(sys.maxsize)
+        )
+
+    return job
+
+
+def groups(*places_and_sizes):
+    return [[float(place), step / 10] for place, size in places_and_sizes for step in range(size)]
+
+
+def test_clusters_are_numbered_by_size_and_then_by_first_row(job):
+    model = job("kmeans", data=groups((50, 2), (0, 2), (90, 3)), k=3)
+    assert model.array("labels").tolist() == [1, 1, 2, 2, 0, 0, 0]
+    assert model.array("centers")[:, 0].tolist() == [90, 50, 0]
+
+
+def test_a_description_is_in_the_callers_units_rows_and_names(job):
+    model = job("kmeans", records=PEOPLE, k=2, columns=["age"], scale="standard", missing="drop")
+    assert model.array("labels").tolist() == [1, 0, -1, 0, 1, 0]
+    young, old = model.header.members["clusters"]
+    ages = np.array([60, 20, 22, 64, 27])
+    assert young["typical_rows"] == ["di", "bob", "flo"]
+    assert young["spread"] == pytest.approx(np.std([20, 22, 27]) / ages.std(ddof=1))
+    assert old["distinguishing_features"] == [
+        {
+            "feature": "age",
+            "mean": pytest.approx(62),
+            "overall_mean": pytest.approx(ages.mean()),
+            "deviations": pytest.approx((62 - ages.mean()) / ages.std()),
+        }
+    ]
+
+
+def test_a_constant_column_sets_no_cluster_apart(job):
+    rows = [[place, 0.1] for place in (0.0, 1.0, 2.0, 50.0, 51.0, 52.0, 53.0)]
+    for route in ("kmeans", "agglomerative"):
+        for cluster in job(route, data=rows, k=2).header.members["clusters"]:
+            assert [trait["feature"] for trait in cluster["distinguishing_features"]] == ["x1"]
+
+
+@pytest.mark.parametrize("route", ["kmeans", "kmedoids", "gaussian-mixture", "divisive"])
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_prepared_rows_predict_their_own_labels_together_and_singly(job, route, missing):
+    request = {"columns": ["age", "pay", "town"], "scale": "standard", "missing": missing}
+    model = job(route, records=PEOPLE, k=2, **request)
+    labels = model.array("labels").tolist()
+    assert usage.predict(model, InlineRows(records=PEOPLE))["labels"].tolist() == labels
+    singly = [usage.predict(model, InlineRows(records=[person]))["labels"][0] for person in PEOPLE]
+    assert singly == labels
+    assert job("assign", job_id=model, records=PEOPLE).array("labels").tolist() == labels
+
+
+def test_a_cut_keeps_dropped_rows_in_their_places(job):
+    model = job("agglomerative", records=PEOPLE, columns=["age"], missing="drop")
+    assert usage.cut(model, k=2, height=None)["labels"].tolist() == [1, 0, -1, 0, 1, 0]
+    assert sorted(model.array("leaf_order")) == [0, 1, 3, 4, 5]
+    assert "cy" not in usage.newick(model)
+
+
+def test_a_refit_keeps_the_earlier_numbers_and_says_how_far_each_moved(job):
+    earlier = job("kmeans", data=groups((0, 5), (50, 3), (90, 1)), k=3)
+    today = groups((0, 5), (52, 3), (87, 1)) + groups((87, 1)) * 8
+    model = job("kmeans", data=today, k=3, match_job_id=earlier)
+    assert model.array("sizes").tolist() == [5, 3, 9]
+    assert model.array("shift") == pytest.approx([0, 2, 3])
+    assert usage.predict(model, InlineRows(data=[[88, 0]]))["labels"].tolist() == [2]
+
+
+def test_a_new_cluster_comes_last_and_a_lost_one_is_reported(job):
+    earlier = job("kmeans", data=groups((0, 5), (50, 3), (90, 1)), k=3)
+    more = job("kmeans", data=groups((200, 9), (0, 1), (50, 2), (90, 3)), k=4, match_job_id=earlier)
+    assert more.array("centers")[:, 0].tolist() == [0, 50, 90, 200]
+    assert more.array("matched_labels").tolist() == [0, 1, 2, -1]
+    fewer = job("kmeans", data=groups((90, 9), (0, 1)), k=2, match_job_id=earlier)
+    assert fewer.array("matched_labels").tolist() == [0, 2]
+    assert "fewer_clusters_than_matched" in [warning.code for warning in fewer.warnings]
+
+
+def test_assign_keeps_numbers_even_of_clusters_that_get_no_row(job):
+    model = job("kmeans", data=groups((0, 5), (50, 3), (90, 1)), k=3)
+    assigned = job("assign", job_id=model, data=[[49, 0], [52, 0]])
+    assert assigned.array("sizes").tolist() == [0, 2, 0]
+
+
+def test_what_a_model_cannot_do_is_refused_with_what_can(job):
+    tree = job("agglomerative", data=groups((0, 3), (9, 3)), k=2)
+    with pytest.raises(ProblemError, match="kmeans"):
+        usage.predict(tree, InlineRows(data=[[1, 1]]))
+    with pytest.raises(ProblemError, match="has none"):
+        job("kmeans", data=groups((0, 3), (9, 3)), k=2, match_job_id=tree)
+    with pytest.raises(ProblemError, match="Leave out scale"):
+        job("assign", job_id=job("kmeans", data=groups((0, 3)), k=1), data=[[1, 1]], scale="robust")
