@@ -128,7 +128,9 @@ def space_bytes(shape: Shape, parameters: MetricParameters, copies: int = 1) -> 
     own = 0 if shared and shape.encoding == "numeric" else 1
     whitening = 80 * shape.width**2 if parameters.metric == "mahalanobis" else 0
     tiles = min(_TILE_BYTES, 64 * shape.rows**2)
-    return (own + copies) * (shape.rows + 32) * row_bytes(shape) + whitening + tiles
+    listed = row_bytes(shape) // 2 if shape.encoding == "numeric" and shape.width >= 96 else 0
+    per_row = (own + copies) * row_bytes(shape) + listed  # Wide rows may list their non-zeros.
+    return per_row * (shape.rows + 32) + whitening + tiles
 
 
 def pair_seconds(shape: Shape, parameters: MetricParameters) -> float:

@@ -8,12 +8,12 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
 from service.core.distance.space import Space
-from service.core.runtime import parallel
+from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 
 _TILE_VALUES = 2**17
 _SUMMED_ROWS = 4096
-_BLOCK_STEPS = 2**21  # column differences that outweigh a thread hand-off
+_BLOCK_STEPS = 2**23  # column differences that outweigh a thread hand-off
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,24 +59,26 @@ def nearest_rows(centers: Space, space: Space) -> Nearest:
 
 def distance_sums(space: Space, others: Space) -> Floats:
     """For each row of `space`, the sum of its distances to all of `others`."""
-    sums = np.zeros(space.size)
+    sums = np.zeros(padded(space.size))
 
     def add_up(start: int, stop: int) -> None:
         for first in range(0, others.size, _SUMMED_ROWS):
             few = others.take(slice(first, first + _SUMMED_ROWS))
             for left, right, tile in tiles_between(few, space, start, stop):
-                _add_rows(tile, sums[left:right])
+                _add_rows(tile, sums[left : padded(right)])
 
     parallel.map_blocks(add_up, space.size, block_rows(others))
-    return sums
+    return sums[: space.size]
 
 
 @lean_kernel
 def _add_rows(tile: Floats, sums: Floats) -> None:
-    """Add each column's total to `sums`."""
-    for line in tile:
-        for j in range(len(sums)):
-            sums[j] += line[j]
+    """Add each column's total to `sums`, which spans whole panels."""
+    for j in range(0, len(sums), PANEL):
+        total = simd.load_wide(sums, j)
+        for row in range(len(tile)):
+            total = total + simd.load_wide(tile, row * tile.shape[1] + j)
+        simd.store(sums, j, total)
 
 
 @lean_kernel
