@@ -41,10 +41,10 @@ def search_estimate(
     """What one search takes, with its matrix."""
     walks, passes = {"fast": (1, 3), "balanced": (2, 12), "thorough": (8, 250)}[effort]
     cells = sample_size**2
-    # A walk holds two shortlists at a time. Under shared_fraction, so is the list of all.
-    shortlists = walks * 2 * sample_size * min(sample_size, max(128, min(12 * k, k + 600)))
-    extra = min(shortlists, 2 * walks * cells) + cells * (parameters.metric == "shared_fraction")
-    extra += min(10 * cells, 2**25 if effort == "thorough" else 2**21)  # the relaxation
+    # Few medoids are screened on copies: two shortlists a walk, shared_fraction's distinct rows.
+    extra = walks * 2 * sample_size * min(sample_size, max(128, 12 * k)) if k <= 48 else 0
+    extra += cells if k <= 48 and parameters.metric == "shared_fraction" else 0
+    extra += min(3 * cells, (2**24 if effort == "thorough" else 2**20) + cells // 8)  # relaxation
     seconds = cells * (pair_seconds(shape, parameters) / 2 + passes * 1e-9)
     if sampled := sample_size < shape.rows:
         # The refinement's candidates, which are at least a panel wide for one cluster's rows.

@@ -114,7 +114,9 @@ def _squared_between(rows: Floats, one: int, other: int) -> float:
     whole = width - width % PANEL
     lanes = simd.splat_wide(0.0)
     for column in range(0, whole, PANEL):
-        gaps = simd.load_wide(rows, one * width + column) - simd.load_wide(rows, other * width + column)
+        gaps = simd.load_wide(rows, one * width + column) - simd.load_wide(
+            rows, other * width + column
+        )
         lanes = simd.multiply_add(gaps, gaps, lanes)
     total: float = simd.lane_sum(lanes)
     for column in range(whole, width):

@@ -11,46 +11,63 @@ from service.core.medoids.swaps import Swapper
 from service.core.progress import Progress
 from service.core.runtime.compiler import lean_kernel
 
-_TEMPERATURES = (1.5, 0.7, 0.3)  # in median prices of the shortlist
+# In median prices of the shortlist. A burst is kept or undone as a whole, so with many medoids it
+# must be gentle enough to leave most of them better off.
+_HOT, _MILD = (1.5, 0.7, 0.3), (0.35, 0.24, 0.16, 0.1)
+_SCREENED_MEDOIDS = 48  # With more, a candidate concerns too few points for screening to pay.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidates:
-    """Rows that may become medoids, with their distances laid out for screening."""
+    """Rows that may become medoids."""
 
     rows: Ints  # (m,) rows of the matrix
-    by_point: Floats  # (n, at least m and PANEL)
+    by_point: Floats | None  # (n, at least m and PANEL): their distances, if they are screened
 
     @classmethod
-    def of(cls, matrix: Floats, rows: Ints, symmetric: bool = False) -> Self:
-        """Gather some ascending `rows`. A whole `symmetric` matrix serves as it is."""
+    def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
+        """Some `rows` to choose k from. All rows of a `symmetric` matrix, in order, need no copy."""
+        if k > _SCREENED_MEDOIDS:
+            return cls(rows, None)
         if symmetric and len(rows) == len(matrix) >= PANEL:
             return cls(rows, matrix)
         by_point = np.zeros((matrix.shape[1], max(len(rows), PANEL)), np.float32)
         _gather(matrix, rows, by_point)
         return cls(rows, by_point)
 
-    def prices(self, swapper: Swapper) -> Floats:
-        """About what each one's best swap would add to the cost."""
-        return swapper.screen(self.by_point)[: len(self.rows)]
-
-    def lowest(self, matrix: Floats, scores: Floats, count: int) -> Self:
+    def lowest(self, swapper: Swapper, scores: Floats, count: int = 0) -> Self:
         """The `count` with the lowest scores; or all, where that would save little."""
+        k = len(swapper.best)
+        count = count or shortlist_size(k)
         if 3 * count > 2 * len(self.rows):
             return self
-        return self.of(matrix, self.rows[np.sort(np.argsort(scores, kind="stable")[:count])])
+        chosen = np.argsort(scores, kind="stable")[:count]
+        return self.of(swapper.matrix, self.rows[chosen], k)
+
+    def sweep(self, swapper: Swapper, allowances: Floats | None = None) -> tuple[int, Floats]:
+        """Offer each one a swap. Returns the number made, and about what each would have cost."""
+        allowed = np.zeros(len(self.rows)) if allowances is None else allowances
+        if self.by_point is None:
+            return swapper.try_swaps(self.rows, allowed)
+        prices = swapper.screen(self.by_point)[: len(self.rows)]
+        tried = np.flatnonzero((prices < allowed) & (prices != 0))
+        if allowances is None:  # After the best few, the other prices are out of date.
+            tried = tried[np.argsort(prices[tried], kind="stable")[: 3 * len(swapper.best) + 16]]
+        return swapper.try_swaps(self.rows[tried], allowed[tried])[0], prices
 
 
 def shortlist_size(k: int) -> int:
     """How many of the cheapest candidates a walk keeps to between looks at them all."""
-    return max(128, min(12 * k, k + 600))
+    return max(128, min(12 * k, 2 * k + 500))
 
 
-def descend(swapper: Swapper, candidates: Candidates) -> None:
-    """Swap until none of the candidates lowers the cost."""
-    while _improve(swapper, candidates, prices := candidates.prices(swapper)):
-        shortlist = candidates.lowest(swapper.matrix, prices, shortlist_size(len(swapper.best)))
-        if shortlist is not candidates:
+def descend(swapper: Swapper, candidates: Candidates) -> Floats:
+    """Swap until none of the candidates lowers the cost, and return their prices."""
+    while True:
+        swaps, prices = candidates.sweep(swapper)
+        if not swaps:
+            return prices
+        if (shortlist := candidates.lowest(swapper, prices)) is not candidates:
             descend(swapper, shortlist)
 
 
@@ -63,39 +80,22 @@ def walk(
     progress: Progress,
 ) -> Swapper:
     """From random medoids to good ones, by `bursts` of annealing on fresh shortlists."""
-    size, shuffled = shortlist_size(k), random.permutation(len(candidates.rows))
+    shuffled = random.permutation(len(candidates.rows))
     swapper = Swapper(matrix, candidates.rows[shuffled < k])
-    descend(swapper, candidates.lowest(matrix, shuffled, size))
+    descend(swapper, candidates.lowest(swapper, shuffled))
     for burst in range(bursts):
         progress((burst + 1) / (bursts + 1))
-        prices = candidates.prices(swapper)
-        _improve(swapper, candidates, prices)
-        shortlist = candidates.lowest(matrix, prices, size)
-        descend(swapper, shortlist)
-        _heat(swapper, shortlist, random)
+        shortlist = candidates.lowest(swapper, candidates.sweep(swapper)[1])
+        prices = descend(swapper, shortlist)
+        if not len(uphill := np.sort(prices[prices > 0])):
+            continue
+        for temperature in _MILD if k > _SCREENED_MEDOIDS else _HOT:
+            # Metropolis' rule: a swap may cost the temperature times an exponential variate.
+            luck = random.standard_exponential(len(prices))
+            shortlist.sweep(swapper, temperature * uphill[len(uphill) // 2] * luck)
         descend(swapper, shortlist)
         swapper.return_to_best()
     return swapper
-
-
-def _improve(swapper: Swapper, candidates: Candidates, prices: Floats) -> int:
-    """Try the most promising of the screened candidates, and count the swaps made."""
-    promising = np.flatnonzero(prices < 0)
-    tried = promising[np.argsort(prices[promising], kind="stable")[: 3 * len(swapper.best) + 16]]
-    return swapper.try_swaps(candidates.rows[tried], np.zeros(len(tried)))
-
-
-def _heat(swapper: Swapper, candidates: Candidates, random: np.random.Generator) -> None:
-    """Swap uphill too, by Metropolis' rule: below the temperature times an exponential variate."""
-    typical = 0.0
-    for temperature in _TEMPERATURES:
-        prices = candidates.prices(swapper)
-        if not typical and len(uphill := np.sort(prices[prices > 0])):
-            typical = float(uphill[len(uphill) // 2])
-        allowances = temperature * typical * random.standard_exponential(len(prices))
-        # A medoid or its double is priced at exactly zero, and would change nothing.
-        tried = random.permutation(np.flatnonzero((prices < allowances) & (prices != 0)))
-        swapper.try_swaps(candidates.rows[tried], allowances[tried])
 
 
 @lean_kernel

@@ -45,7 +45,7 @@ def refine(
         rows = np.unique(np.concatenate([medoids[group], farthest, *(offers[i] for i in group)]))
         matrix = matrix_rows(space.take(rows), space.take(points), scale)
         swapper = Swapper(matrix, np.searchsorted(rows, medoids[group]))
-        descend(swapper, Candidates.of(matrix, np.arange(len(rows))))
+        descend(swapper, Candidates.of(matrix, np.arange(len(rows)), len(group)))
         refined[group] = rows[swapper.best]
     return refined
 

@@ -12,14 +12,16 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.medoids.annealing import Candidates, descend
-from service.core.medoids.swaps import Swapper
+from service.core.medoids.swaps import Swapper, points_below
+from service.core.runtime import simd
 from service.core.runtime.compiler import lean_kernel
 
 _FIRST_STEP, _LAST_STEP = 0.5, 0.05
 _MOMENTUM = 0.7
 _STEPS_PER_DESCENT = 20
-_FEWEST_STEPS, _MOST_STEPS = 100, 2000
+_FEWEST_STEPS, _MOST_STEPS = 100, 500
 _STEP_OVERHEAD = 20_000  # in offers
+_SMALL_PROBLEM, _SMALL_CLUSTER = 1200, 14  # rows
 _PROVEN = 1e-7
 
 
@@ -35,9 +37,12 @@ class _Market(NamedTuple):
     earnings: Floats  # (m,)
 
 
-def affordable(rows: int, k: int, work: float) -> bool:
-    """Whether `work` buys enough steps. A point reaches about three clusters' worth of rows."""
-    return (rows * rows * min(1, 3 / k) + _STEP_OVERHEAD) * _FEWEST_STEPS <= work
+def worthwhile(rows: int, k: int, work: float) -> bool:
+    """Whether `work` buys enough steps to converge, which large clusters of many rows never do."""
+    if rows > _SMALL_PROBLEM and rows > _SMALL_CLUSTER * k:
+        return False
+    offers = rows * rows * min(1, 3 / k)  # A point reaches about three clusters' worth of rows.
+    return (offers + _STEP_OVERHEAD) * _FEWEST_STEPS <= work
 
 
 def relax(swapper: Swapper, candidates: Candidates, work: float) -> tuple[Swapper, bool]:
@@ -47,7 +52,10 @@ def relax(swapper: Swapper, candidates: Candidates, work: float) -> tuple[Swappe
     """
     matrix, k = swapper.matrix, len(swapper.best)
     market = _open_market(swapper, candidates)
-    steps = min(_MOST_STEPS, int(work / (len(market.points) + _STEP_OVERHEAD)))
+    steps = int(work / (len(market.points) + _STEP_OVERHEAD))
+    steps = min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
+    # The descents get about as much work again. Each scans its shortlist a few times.
+    interval = max(_STEPS_PER_DESCENT, int(steps * 4 * k * matrix.shape[1] / work))
 
     whole_numbers = (market.distances == np.rint(market.distances)).all()
     chosen, stride = np.empty(0, np.int64), 0.0
@@ -58,29 +66,59 @@ def relax(swapper: Swapper, candidates: Candidates, work: float) -> tuple[Swappe
         if gap <= max(_PROVEN * swapper.cost, 0.999 if whole_numbers else 0):
             return swapper, True
         stride = share * gap
-        if step % _STEPS_PER_DESCENT == 0:
+        if (steps - step) % interval == 0:
             rival = Swapper(matrix, candidates.rows[chosen])
-            descend(rival, candidates.lowest(matrix, -market.earnings, 2 * k + 20))
+            descend(rival, candidates.lowest(rival, -market.earnings, 2 * k + 20))
             swapper = rival if rival.cost < swapper.cost else swapper
     return swapper, False
 
 
 def _open_market(swapper: Swapper, candidates: Candidates) -> _Market:
-    matrix, count = swapper.matrix, len(candidates.rows)
-    distances = matrix if count == len(matrix) else matrix[candidates.rows]
-    ceilings = np.full(matrix.shape[1], np.inf)
-    if len(swapper.best) > 2:
-        ceilings[:] = np.partition(matrix[swapper.best], 2, axis=0)[2]
-    owners, points = np.divmod(np.flatnonzero(distances < ceilings), matrix.shape[1])
-    return _Market(
-        starts=np.searchsorted(owners, np.arange(count + 1)),
-        points=points.astype(np.uint32),
-        distances=distances[owners, points],
-        ceilings=ceilings,
-        fees=np.average([swapper.service.near, swapper.service.backup], 0, [3.0, 1.0]),
-        direction=np.zeros(len(ceilings)),
-        earnings=np.empty(count),
+    matrix, rows, service = swapper.matrix, candidates.rows, swapper.service
+    nearest = np.full((3, matrix.shape[1]), np.inf, np.float32)
+    _three_nearest(matrix, swapper.best, nearest)
+    starts = np.zeros(len(rows) + 1, np.int64)
+    _list_offers(matrix, rows, nearest[2], starts, np.empty(0, np.uint32), np.empty(0, np.float32))
+    market = _Market(
+        starts=starts,
+        points=np.empty(starts[-1], np.uint32),
+        distances=np.empty(starts[-1], np.float32),
+        ceilings=nearest[2],
+        fees=np.average([service.near, service.backup], 0, [3.0, 1.0]),
+        direction=np.zeros(matrix.shape[1]),
+        earnings=np.empty(len(rows)),
     )
+    _list_offers(matrix, rows, market.ceilings, starts, market.points, market.distances)
+    return market
+
+
+@lean_kernel
+def _three_nearest(matrix: Floats, medoids: Ints, nearest: Floats) -> None:
+    """Lower the three rows of `nearest` to each point's three least distances to `medoids`."""
+    first, second, third = nearest[0], nearest[1], nearest[2]
+    for medoid in medoids:
+        for point, distance in enumerate(matrix[medoid]):
+            if distance < third[point]:
+                third[point] = max(distance, second[point])
+                second[point] = min(second[point], max(distance, first[point]))
+                first[point] = min(first[point], distance)
+
+
+@lean_kernel
+def _list_offers(
+    matrix: Floats, rows: Ints, ceilings: Floats, starts: Ints, points: Ints, distances: Floats
+) -> None:
+    """Count the pairs below their ceilings into `starts`, and list them if there is room."""
+    count = 0
+    for index, row in enumerate(rows):
+        for block in range(0, len(ceilings), simd.WIDE_LANES):
+            hits = points_below(matrix, row, block, ceilings, False)
+            while hits:
+                if count < len(points):
+                    points[count] = block + simd.lowest_bit(hits)
+                    distances[count] = matrix[row, points[count]]
+                count, hits = count + 1, hits & (hits - 1)
+        starts[index + 1] = count
 
 
 @lean_kernel

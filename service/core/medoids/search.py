@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.medoids.annealing import Candidates, descend, shortlist_size, walk
-from service.core.medoids.relaxation import affordable, relax
+from service.core.medoids.relaxation import relax, worthwhile
 from service.core.medoids.swaps import Swapper
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
@@ -16,18 +16,23 @@ _THREADED_ROWS = 700  # Below this, threads would mostly wait for the interprete
 
 @dataclass(frozen=True, slots=True)
 class _Budget:
-    walks: int
+    attempts: int
     most_bursts: int
     offers: float  # for the relaxation
     # A walk's allowance in rough nanoseconds: a fixed one, and one for each cell of the matrix.
     fixed: float
     per_cell: float
 
+    def bursts(self, rows: int, k: int) -> int:
+        """How many bursts of annealing a walk can afford."""
+        each = 8e5 + rows * (rows / 4 + 6 * min(rows, shortlist_size(k)))
+        return min(self.most_bursts, max(1, int((self.fixed + self.per_cell * rows**2) / each)))
+
 
 _BUDGETS = {
-    "fast": _Budget(walks=1, most_bursts=0, offers=0, fixed=0, per_cell=0),
-    "balanced": _Budget(walks=2, most_bursts=8, offers=7e6, fixed=3e6, per_cell=4),
-    "thorough": _Budget(walks=8, most_bursts=24, offers=3e8, fixed=1e8, per_cell=12),
+    "fast": _Budget(attempts=1, most_bursts=0, offers=0, fixed=0, per_cell=0),
+    "balanced": _Budget(attempts=2, most_bursts=8, offers=7e6, fixed=3e6, per_cell=4),
+    "thorough": _Budget(attempts=8, most_bursts=24, offers=3e8, fixed=1e8, per_cell=12),
 }
 
 
@@ -37,42 +42,30 @@ def search_matrix(
     """Choose k of the ascending `eligible` rows, such that no single swap lowers the cost."""
     if len(eligible) <= k:
         return eligible
-    everyone = Candidates.of(matrix, eligible, symmetric=True)
-    budget, random = _BUDGETS[effort], np.random.default_rng(seed)
+    everyone = Candidates.of(matrix, eligible, k, symmetric=True)
+    budget, rows = _BUDGETS["fast" if k == 1 else effort], len(matrix)  # One descent finds one.
+    streams = np.random.default_rng(seed).spawn(budget.attempts)
+    bursts, offers = budget.bursts(rows, k), budget.offers + budget.per_cell * rows**2 / 2
+
+    def attempt(number: int) -> tuple[Swapper, bool]:
+        """Medoids, and whether they are proven to be the best."""
+        if number == 0 and worthwhile(rows, k, offers):
+            start = walk(matrix, everyone, k, 0, streams[0], unwatched)
+            descend(start, everyone)
+            return relax(start, everyone, offers)
+        # Only the last attempt reports, so that progress never goes back.
+        watcher = stage(progress, 0, 0.8) if number == budget.attempts - 1 else unwatched
+        return walk(matrix, everyone, k, bursts, streams[number], watcher), False
+
     found = []
-    offers = budget.offers + budget.per_cell * matrix.size / 8
-    if k == 1 or affordable(len(matrix), k, offers):
-        start = walk(matrix, everyone, k, 0, random, unwatched)
-        descend(start, everyone)
-        relaxed, proven = (start, True) if k == 1 else relax(start, everyone, offers)
+    numbers = range(budget.attempts)
+    threaded = rows >= _THREADED_ROWS
+    for swapper, proven in (
+        parallel.map_items(attempt, numbers) if threaded else map(attempt, numbers)
+    ):
         if proven:
-            return relaxed.best
-        found.append(relaxed)
-    found += _walks(matrix, everyone, k, budget, random, stage(progress, 0, 0.8))
+            return swapper.best
+        found.append(swapper)
     best = min(found, key=lambda swapper: swapper.cost)
     descend(best, everyone)
     return best.best
-
-
-def _walks(
-    matrix: Floats,
-    everyone: Candidates,
-    k: int,
-    budget: _Budget,
-    random: np.random.Generator,
-    progress: Progress,
-) -> list[Swapper]:
-    rows = len(matrix)
-    burst_cost = 8e5 + rows * (rows / 4 + 6 * min(rows, shortlist_size(k)))
-    allowance = budget.fixed + budget.per_cell * matrix.size
-    bursts = min(budget.most_bursts, max(1, int(allowance / burst_cost)))
-    streams = random.spawn(budget.walks)
-
-    def run(number: int) -> Swapper:
-        # Only the last walk reports, so that progress never goes back.
-        watcher = progress if number == budget.walks - 1 else unwatched
-        return walk(matrix, everyone, k, bursts, streams[number], watcher)
-
-    if rows < _THREADED_ROWS:
-        return [run(number) for number in range(budget.walks)]
-    return parallel.map_items(run, range(budget.walks))

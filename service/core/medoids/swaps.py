@@ -2,15 +2,15 @@
 
 The matrix is float32, with one row per candidate medoid and one column per point to be served.
 Every point knows its nearest medoid and the distance to its second, so one scan of a candidate's
-row prices its swap with each of the k medoids. Many candidates are first screened together in
-float32, which is several times as fast; a swap is made only on its price in float64.
+row prices its swap with each of the k medoids. Where medoids are few, it is faster to screen
+many candidates together in float32 first; a swap is made only on its price in float64.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Bools, Floats, Ints
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 
@@ -21,17 +21,20 @@ _OPTIMISM = 1.0005  # Inflates screened gains by more than float32 can have lost
 _BATCH = 6  # Points screened together, each a stream from memory.
 _SCREEN_WIDTH = 2048
 _THREADED_CELLS = 2**21
+_COST, _CAP, _LEAST = range(3)
 
 
 class Service(NamedTuple):
     """A set of medoids, and how it serves the points."""
 
     medoids: Ints  # (k,) rows of the matrix
+    taken: Bools  # (m,) which rows of the matrix those are
     owners: Ints  # (n,) int32: the position in `medoids` of each point's nearest
     near: Floats  # (n,) float32: the distance to it
     backup: Floats  # (n,) float32: the distance to the second nearest, capped; see `_serve_all`
     losses: Floats  # (k, padded with infinity): the cost of removing each medoid
     prices: Floats  # scratch, like `losses`
+    totals: Floats  # at `_COST`, `_CAP` and `_LEAST`
 
 
 class Swapper:
@@ -42,21 +45,32 @@ class Swapper:
         self.matrix = matrix
         self.service = Service(
             medoids.astype(np.int64),
+            np.empty(len(matrix), np.bool_),
             np.empty(points, np.int32),
             np.empty(points, np.float32),
             np.empty(points, np.float32),
             np.full(slots, np.inf),
             np.empty(slots),
+            np.empty(3),
         )
-        self.cost, self._cap = _serve_all(matrix, self.service)
-        self.best, self.least = self.service.medoids.copy(), self.cost
+        self.best = self.service.medoids.copy()
+        self._serve_best()
+
+    @property
+    def cost(self) -> float:
+        return float(self.service.totals[_COST])
 
     def return_to_best(self) -> None:
         """Undo the swaps made since the cost was lowest."""
-        if self.least < self.cost:
-            self.service.medoids[:] = self.best
-            self.cost, self._cap = _serve_all(self.matrix, self.service)
-            self.least = self.cost
+        if self.service.totals[_LEAST] < self.cost:
+            self._serve_best()
+
+    def _serve_best(self) -> None:
+        service = self.service
+        service.medoids[:], service.taken[:] = self.best, False
+        service.taken[self.best] = True
+        _serve_all(self.matrix, service)
+        service.totals[_LEAST] = self.cost
 
     def screen(self, by_point: Floats) -> Floats:
         """Slightly low prices for the candidates that are the columns of `by_point`.
@@ -75,25 +89,20 @@ class Swapper:
             )
         return prices
 
-    def try_swaps(self, candidates: Ints, allowances: Floats) -> int:
-        """Swap in each candidate that raises the cost by less than its allowance. Count them."""
-        swaps, self.cost, self._cap, self.least = _try_swaps(
-            self.matrix,
-            self.service,
-            candidates,
-            allowances,
-            self.cost,
-            self._cap,
-            self.least,
-            self.best,
-        )
-        return swaps
+    def try_swaps(self, candidates: Ints, allowances: Floats) -> tuple[int, Floats]:
+        """Swap in each candidate that raises the cost by less than its allowance.
+
+        Returns the number of swaps, and each candidate's price when its turn came.
+        """
+        prices = np.zeros(len(candidates))
+        swaps = _try_swaps(self.matrix, self.service, candidates, allowances, self.best, prices)
+        return swaps, prices
 
 
 @kernel
 def _screen(by_point: Floats, start: int, stop: int, service: Service, prices: Floats) -> None:
     """Price columns `start` to `stop` at once, one cluster's points after another's."""
-    medoids, owners, near, backup, _, _ = service
+    medoids, _, owners, near, backup = service[:5]
     heads, links = np.empty(len(medoids), np.int32), np.empty(len(near), np.int32)
     for slot in range(len(heads)):
         heads[slot] = -1
@@ -136,38 +145,41 @@ def _try_swaps(
     service: Service,
     candidates: Ints,
     allowances: Floats,
-    cost: float,
-    cap: float,
-    least: float,
     best: Ints,
-) -> tuple[int, float, float, float]:
-    """Return the number of swaps and the new `cost`, `cap` and `least`. Updates `best`."""
-    swaps = 0
+    prices: Floats,
+) -> int:
+    """The loop of `Swapper.try_swaps`. Keeps the cheapest medoids met in `best`."""
+    swaps, totals = 0, service.totals
     for turn, candidate in enumerate(candidates):
-        if least <= 0 or _price(matrix, candidate, service) >= allowances[turn] - _ROUNDING * cost:
+        if service.taken[candidate] or totals[_LEAST] <= 0:
             continue
-        slot = _cheapest_slot(service, candidate)
-        if slot < 0:
+        loss, gain = _price(matrix, candidate, service)
+        prices[turn], rounding = loss - gain, _ROUNDING * totals[_COST]
+        # A swap that changes nothing, as with a medoid's double, is not worth making.
+        if prices[turn] >= allowances[turn] or abs(prices[turn]) <= rounding:
             continue
+        slot = 0
+        while service.prices[slot] != loss:
+            slot += 1
+        _swap(matrix, service, slot, candidate)
         swaps += 1
-        cost += _swap(matrix, service, slot, candidate, cap)
-        if cost < cap / 64 or cost > cap:
-            cost, cap = _serve_all(matrix, service)
-        if cost < least:
-            least = cost
+        if not totals[_CAP] / 64 <= totals[_COST] <= totals[_CAP]:
+            _serve_all(matrix, service)
+        if totals[_COST] < totals[_LEAST]:
+            totals[_LEAST] = totals[_COST]
             for slot in range(len(best)):
                 best[slot] = service.medoids[slot]
-    return swaps, cost, cap, least
+    return swaps
 
 
 @lean_kernel
-def _serve_all(matrix: Floats, service: Service) -> tuple[float, float]:
-    """Serve every point afresh. Return the cost, and the cap on `backup`.
+def _serve_all(matrix: Floats, service: Service) -> None:
+    """Serve every point afresh. This sets the cost, and the cap on `backup`.
 
     No useful swap leaves a point farther away than the whole cost. Capping there keeps a remote
     second medoid from drowning small gains, and stands in for the second medoid when k is 1.
     """
-    medoids, owners, near, backup, losses, _ = service
+    medoids, _, owners, near, backup, losses, _, totals = service
     for point in range(len(near)):
         near[point] = backup[point] = np.inf
     for slot in range(len(medoids)):
@@ -183,18 +195,21 @@ def _serve_all(matrix: Floats, service: Service) -> tuple[float, float]:
     for point in range(len(near)):
         backup[point] = min(backup[point], 4 * cost)
         losses[owners[point]] += np.float64(backup[point]) - near[point]
-    return cost, 4 * cost
+    totals[_COST], totals[_CAP] = cost, 4 * cost
 
 
 @inline_kernel
-def _price(matrix: Floats, candidate: int, service: Service) -> float:
-    """The least change of cost from swapping `candidate` in. Fills `service.prices` by slot."""
-    _, owners, near, backup, losses, prices = service
+def _price(matrix: Floats, candidate: int, service: Service) -> tuple[float, float]:
+    """With `candidate` added: the least loss from removing a medoid, and what the points gain.
+
+    Each medoid's loss is left in `service.prices`.
+    """
+    _, _, owners, near, backup, losses, prices, _ = service
     for slot in range(0, len(losses), _LANES):
         simd.store(prices, slot, simd.load(losses, slot))
     count, gain = len(near), 0.0
     for block in range(0, count, _WIDE):
-        hits = _below(matrix, candidate, block, backup, False)
+        hits = points_below(matrix, candidate, block, backup, False)
         while hits:
             point = np.uint64(block + simd.lowest_bit(hits))
             hits &= hits - 1
@@ -205,11 +220,11 @@ def _price(matrix: Floats, candidate: int, service: Service) -> float:
     least = simd.load(prices, 0)
     for slot in range(_LANES, len(prices), _LANES):
         least = simd.minimum(least, simd.load(prices, slot))
-    return float(simd.lane_min(least) - gain)
+    return simd.lane_min(least), gain
 
 
 @inline_kernel
-def _below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool) -> Any:
+def points_below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool) -> Any:
     """A bit for each point of a block whose distance from `row` is below its limit."""
     count = len(limits)
     if count < _WIDE:
@@ -224,30 +239,18 @@ def _below(matrix: Floats, row: int, block: int, limits: Floats, inclusive: bool
     return hits >> (block - start)
 
 
-@inline_kernel
-def _cheapest_slot(service: Service, candidate: int) -> int:
-    """The medoid to give up for the candidate just priced, or -1 if it is a medoid itself."""
-    medoids, prices = service.medoids, service.prices
-    cheapest = 0
-    for slot in range(len(medoids)):
-        if medoids[slot] == candidate:
-            return -1
-        if prices[slot] < prices[cheapest]:
-            cheapest = slot
-    return cheapest
-
-
 @lean_kernel
-def _swap(matrix: Floats, service: Service, slot: int, candidate: int, cap: float) -> float:
-    """Put `candidate` in `slot`, serve the points that this concerns, and return the change."""
-    medoids, owners, near, backup, losses, _ = service
+def _swap(matrix: Floats, service: Service, slot: int, candidate: int) -> None:
+    """Put `candidate` in `slot`, and serve the points that this concerns."""
+    medoids, taken, owners, near, backup, losses, _, totals = service
     leaving, medoids[slot] = medoids[slot], candidate
+    taken[leaving], taken[candidate] = False, True
     # With many medoids, a point's own row of a square matrix is the closer place to read.
     by_point = len(matrix) == len(near) and 32 * len(medoids) > len(near)
     change = 0.0
     for block in range(0, len(near), _WIDE):
-        bereft = _below(matrix, leaving, block, backup, True)
-        hits = bereft | _below(matrix, candidate, block, backup, False)
+        bereft = points_below(matrix, leaving, block, backup, True)
+        hits = bereft | points_below(matrix, candidate, block, backup, False)
         while hits:
             bit = simd.lowest_bit(hits)
             hits &= hits - 1
@@ -264,8 +267,8 @@ def _swap(matrix: Floats, service: Service, slot: int, candidate: int, cap: floa
                 )
                 owner = other if distance < first else owner
                 first, second = min(first, distance), min(second, max(first, distance))
-            second = max(first, min(second, np.float32(cap)))
+            second = max(first, min(second, np.float32(totals[_CAP])))
             owners[point], near[point], backup[point] = owner, first, second
             losses[owner] += np.float64(second) - first
             change += first
-    return change
+    totals[_COST] += change

@@ -51,11 +51,14 @@ def test_screened_prices_and_swaps_match_the_plain_calculation(k):
     x = random.normal(size=(75, 3))
     matrix = cdist(x, x).astype(np.float32)
     swapper = Swapper(matrix, np.arange(k))
-    assert swapper.try_swaps(random.permutation(75), np.full(75, 1.0)) > 0
+    assert swapper.try_swaps(random.permutation(75), np.full(75, 1.0))[0] > 0
     medoids = swapper.service.medoids
     assert swapper.cost == pytest.approx(matrix[medoids].min(axis=0).sum())
-    assert swapper.least == pytest.approx(matrix[swapper.best].min(axis=0).sum())
-    np.testing.assert_allclose(swapper.screen(matrix), swap_prices(matrix, medoids), atol=0.02)
+    assert matrix[swapper.best].min(axis=0).sum() <= swapper.cost * (1 + 1e-6)
+    expected = swap_prices(matrix, medoids)
+    np.testing.assert_allclose(swapper.screen(matrix), expected, atol=0.02)
+    exact = swapper.try_swaps(np.arange(75), np.full(75, -np.inf))[1]
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -79,10 +82,10 @@ def test_road_networks_reach_the_integer_programme_s_optimum(k):
     assert found.cost == pytest.approx(optimal_cost(matrix, k))
 
 
-@pytest.mark.parametrize("effort", ["fast", "balanced"])
-def test_no_single_swap_improves_the_answer_on_any_threads(effort, on_threads):
-    x = np.random.default_rng(0).standard_t(3, (1500, 4))
-    one, three = (on_threads(threads, lambda: solve(x, 9, effort)) for threads in (1, 3))
+@pytest.mark.parametrize(("k", "effort"), [(9, "fast"), (9, "balanced"), (90, "balanced")])
+def test_no_single_swap_improves_the_answer_on_any_threads(k, effort, on_threads):
+    x = np.random.default_rng(0).standard_t(3, (1200, 4))
+    one, three = (on_threads(threads, lambda: solve(x, k, effort)) for threads in (1, 3))
     np.testing.assert_array_equal(one.rows, three.rows)
     assert swap_prices(cdist(x, x), one.rows).min() > -1e-6
 
