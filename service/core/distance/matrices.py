@@ -8,7 +8,7 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.distance.nearest import block_rows, tiles_between
 from service.core.distance.panels import condensed_start
-from service.core.distance.space import Space
+from service.core.distance.space import GIVEN, Space
 from service.core.distance.tiles import Tiles
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
@@ -31,6 +31,10 @@ def condensed_matrix(space: Space, progress: Progress = unwatched) -> Floats:
     """A new float64 vector of all distances, in SciPy's order."""
     size = space.size
     condensed = np.empty(size * (size - 1) // 2)
+    given = space.constants
+    if space.code == GIVEN and len(given) == len(condensed) and (np.diff(space.rows.T) > 0).all():
+        parallel.map_blocks(lambda a, b: np.copyto(condensed[a:b], given[a:b]), len(given), 2**18)
+        return condensed
     tiles = Tiles(space)
 
     def fill(first: int, last: int) -> None:

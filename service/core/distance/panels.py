@@ -99,9 +99,7 @@ def fill_tile(
                 elif code == MINKOWSKI:
                     _minkowski(rows, row, panels, source, constants[0], out, target)
                 elif code == GIVEN:
-                    for j in range(slot, slot + PANEL):
-                        other = panels[j // PANEL, 0, j % PANEL]
-                        out[row - first, j - start] = _look_up(constants, rows[row, 0], other)
+                    _look_up(constants, int(rows[row, 0]), panels, source, out, target)
                 else:
                     simd.store(out, target, _bitwise(code, rows, row, panels, source, constants[0]))
 
@@ -175,11 +173,15 @@ def _minkowski(
 
 
 @inline_kernel
-def _look_up(condensed: Floats, one: float, other: float) -> Any:
-    """One cell of a condensed matrix."""
+def _look_up(
+    condensed: Floats, one: int, panels: Floats, source: int, out: Floats, target: int
+) -> None:
+    """Store the cells of a condensed matrix between row number `one` and those of a panel."""
     size = int(np.sqrt(2.0 * len(condensed))) + 1
-    low, high = int(min(one, other)), int(max(one, other))
-    return condensed[condensed_start(low, size) + high] if low < high else 0.0
+    for lane in range(PANEL):
+        other = int(panels.flat[source + lane])
+        place = condensed_start(min(one, other), size) + max(one, other)
+        out.flat[target + lane] = condensed[np.uint64(place)] if one != other else 0.0
 
 
 @inline_kernel

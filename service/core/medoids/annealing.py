@@ -26,7 +26,7 @@ class Candidates:
 
     @classmethod
     def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
-        """Some `rows` to choose k from. All rows of a `symmetric` matrix, in order, need no copy."""
+        """Some `rows` to choose k from. A whole `symmetric` matrix, in order, needs no copy."""
         if k > _SCREENED_MEDOIDS:
             return cls(rows, None)
         if symmetric and len(rows) == len(matrix) >= PANEL:

@@ -113,9 +113,9 @@ def test_gower_averages_over_the_columns_that_both_rows_have():
     np.testing.assert_allclose(found, pdist(x, gower), atol=1e-14)
 
 
-def test_a_given_matrix_can_be_subset_and_reordered():
+@pytest.mark.parametrize("chosen", [np.arange(45), np.arange(45)[::-1], np.arange(37) * 7 % 45])
+def test_a_given_matrix_can_be_subset_and_reordered(chosen):
     square = squareform(np.random.default_rng(0).random(45 * 44 // 2))
-    chosen = np.random.default_rng(1).permutation(45)[:37]
     found = condensed_matrix(given_space(squareform(square)).take(chosen))
     np.testing.assert_array_equal(squareform(found), square[np.ix_(chosen, chosen)])
 
