@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from service.algorithms.metrics import MetricParameters, check_metric, metric_encoding, space_of
+from service.algorithms.metrics import (
+    MetricParameters,
+    check_metric,
+    metric_encoding,
+    row_bytes,
+    space_of,
+)
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.algorithms.specs.agglomerative import spanning_estimate
 from service.contract.base import Notice
@@ -39,9 +45,10 @@ def _estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
     assert parameters.min_samples is not None
     tree, neighbors = spanning_estimate(shape, parameters), shape.rows * parameters.min_samples
     listed = min(shape.rows * 16, neighbors) + min(neighbors, 2**22 + 1024 * parameters.min_samples)
-    return replace(
-        tree, memory_bytes=tree.memory_bytes + 12 * listed, seconds=tree.seconds + 1e-7 * neighbors
-    )
+    # For long lists, each thread may instead hold two copies of the rows that it measures.
+    candidates = 2 * min(shape.rows, 200 * parameters.min_samples) * (row_bytes(shape) + 12)
+    memory = tree.memory_bytes + 12 * listed + 2 * candidates * (parameters.min_samples > 64)
+    return replace(tree, memory_bytes=memory, seconds=tree.seconds + 5e-8 * neighbors)
 
 
 def _fit(inputs: Inputs, parameters: HdbscanParameters, progress: Progress) -> Fit:

@@ -13,18 +13,33 @@ from service.core.distance.tiles import Tiles
 from service.core.progress import Progress, stage
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
+from service.core.spatial.kdtree import KdTree
+from service.core.spatial.ranks import RankedDistances
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, insert, nearest
 
+_LONG_LIST = 64
 _LISTED_AT_ONCE = 2**22
 _FEWEST_QUERIES = 1024
 _STRIP_CELLS = 2**19
 
 
 def cores_by_search(
-    screen: Screen, counts: Floats, rank: int, kept: int, progress: Progress
+    screen: Screen, tree: KdTree, counts: Floats, rank: int, kept: int, progress: Progress
 ) -> tuple[Neighbors, Floats]:
     """Each point's `kept` nearest neighbours, and its squared core distance."""
+    if rank > _LONG_LIST:
+        ranked = RankedDistances(screen.points.high, counts, tree, rank)
+        # Keeping a list in order costs about as much as measuring this many candidates.
+        if ranked.typical_candidates() < rank * (30 + rank / 8):
+            listed, _ = _listed(screen, counts, 1, kept, stage(progress, 0, 0.2))
+            return listed, ranked.squares(stage(progress, 0.2, 1))
+    return _listed(screen, counts, rank, kept, progress)
+
+
+def _listed(
+    screen: Screen, counts: Floats, rank: int, kept: int, progress: Progress
+) -> tuple[Neighbors, Floats]:
     size = len(counts)
     kept = min(size - 1, kept)
     needed = min(size - 1, max(kept, rank - 1))

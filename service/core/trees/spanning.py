@@ -43,7 +43,7 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
     screen = screens.build(screens.plain_points(rows.take(order, axis=0)), tree)
     kept = listed_neighbors(rows.shape[1], core_rank)
     counts = unique.counts.take(order)
-    listed, floors = cores_by_search(screen, counts, core_rank, kept, stage(progress, 0, 0.5))
+    listed, floors = cores_by_search(screen, tree, counts, core_rank, kept, stage(progress, 0, 0.5))
     screen.points.floors[:] = floors
     first, second, heights = boruvka_on_screen(screen, listed, stage(progress, 0.5, 1))
     cores = np.zeros(len(rows))

@@ -25,7 +25,7 @@ def same_clusters(a, b):
 
 
 @pytest.mark.parametrize("name", INPUTS)
-@pytest.mark.parametrize("min_samples", [1, 2, 7, 40])
+@pytest.mark.parametrize("min_samples", [1, 2, 7, 40, 150])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_the_tree_is_single_linkage_of_mutual_reachability(metric, min_samples, name):
     x = INPUTS[name]
