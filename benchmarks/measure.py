@@ -78,7 +78,7 @@ def measure(case: Case, inputs: Inputs, client: Client) -> Measurement:
         path = Path(stack.enter_context(TemporaryDirectory())) / "x.npy"
         np.save(path, x)
         peers = [Side(peer.name) for peer in case.peers]
-        turns = [partial(_time, call_ours)] + [
+        turns = [partial(seconds_of, call_ours)] + [
             stack.enter_context(_peer_process(case, index, path, parameters, side))
             for index, side in enumerate(peers)
         ]
@@ -93,7 +93,7 @@ def measure(case: Case, inputs: Inputs, client: Client) -> Measurement:
     return Measurement(case, x.shape, ours, peers)
 
 
-def _time(call: Callable[[], object]) -> float:
+def seconds_of(call: Callable[[], object]) -> float:
     began = time.perf_counter()
     call()
     return time.perf_counter() - began
@@ -156,7 +156,7 @@ def _load_peer(case_name: str, index: int, path: Path, parameters: dict) -> int:
 
 
 def _call_peer() -> float:
-    return _time(lambda: _loaded.update(outcome=_loaded["call"]()))
+    return seconds_of(lambda: _loaded.update(outcome=_loaded["call"]()))
 
 
 def _peer_objective() -> float | None:
