@@ -1,7 +1,6 @@
 """k-means at each effort, beside scikit-learn and the fastest or most thorough of its rivals."""
 
-import json
-from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -75,3 +74,81 @@ BKMEANS = Peer("bkmeans", _bkmeans, _cost)
 FAISS = Peer("FAISS", _faiss, _cost, _float32)
 SUPERKMEANS = Peer("SuperKMeans", _superkmeans, _cost, _float32)
 TEN_STARTS = Peer("scikit-learn, ten starts", lambda x, given: _sklearn(x, given, 10), _cost)
+
+
+def _installed(*peers):
+    """Two of the peers have builds for x86 Linux only."""
+    modules = {INTELEX: "sklearnex", SUPERKMEANS: "superkmeans"}
+    return [peer for peer in peers if peer not in modules or find_spec(modules[peer])]
+
+
+def _embeddings(inputs):
+    """Overlapping topics in few latent dimensions, spread over many, with noise; unit rows."""
+    topics = inputs.blobs(50_000, 40, 2000, np.float32, separation=0.8)
+    random = inputs.random()
+    mixing = random.standard_normal((40, 384)) * np.arange(1, 41)[:, None] ** -0.4
+    x = topics @ mixing + random.normal(0, 1.5, (len(topics), 384))
+    return _float32(x / np.linalg.norm(x, axis=1, keepdims=True))
+
+
+def _iris(_):
+    from sklearn.datasets import load_iris
+
+    return load_iris().data
+
+
+def _inline(client, x):
+    body = {"data": x.tolist(), "k": 3}
+    return lambda: client.run("kmeans", body, arrays=True)
+
+
+def _case(name, data, peers, target, parameters, **options):
+    title, peers = f"k-means, {name}", _installed(*peers)
+    return Case(title, data, peers, target, "kmeans", parameters, _our_cost, **options)
+
+
+def _steps(k):
+    return lambda x: {"initial_centers": x[:k].astype(np.float64), "max_iter": _STEPS}
+
+
+_LARGE = {
+    "16 columns": (lambda inputs: inputs.blobs(1_000_000, 16, 50), 50),
+    "64 columns": (lambda inputs: inputs.blobs(200_000, 64, 256, np.float32, separation=1.0), 256),
+    "384 columns": (_embeddings, 1000),
+}
+_PUBLIC = {
+    "birch1": lambda inputs: inputs.public("birch1.csv.gz"),
+    "MNIST": lambda inputs: inputs.public("mnist10k.npz", np.float32),
+}
+_PLANE = (lambda inputs: inputs.blobs(1_000_000, 2, 100, separation=10.0), 100)
+
+CASES = [
+    *(
+        _case(f"default, {name}", data, [SKLEARN, INTELEX], 5, {"k": k})
+        for name, (data, k) in _LARGE.items()
+    ),
+    *(
+        _case(f"default, {name}", data, [SKLEARN, INTELEX], 2, {"k": 100})
+        for name, data in _PUBLIC.items()
+    ),
+    *(
+        _case(f"fast, {name}", data, peers, target, {"k": k, "effort": "fast"})
+        for name, peers, target in (
+            ("16 columns", [FAISS], 0.9),
+            ("64 columns", [FAISS], 2),
+            ("384 columns", [FAISS, SUPERKMEANS], 0.9),
+        )
+        for data, k in [_LARGE[name]]
+    ),
+    *(
+        _case(
+            f"thorough, {name}", data, [BKMEANS], 3, {"k": 100, "effort": "thorough"}, warm_rows=300
+        )
+        for name, data in _PUBLIC.items()
+    ),
+    *(
+        _case(f"20 steps, {name}", data, [SKLEARN], 3 if k <= 100 else 2, _steps(k))
+        for name, (data, k) in {"2 columns": _PLANE, **_LARGE}.items()
+    ),
+    _case("iris inline", _iris, [TEN_STARTS], 0.4, {"k": 3}, request=_inline),
+]

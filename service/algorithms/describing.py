@@ -30,11 +30,9 @@ def describe_clusters(
     distances = members.get("distances") if fit.distances_describe else None
     traits: list[list[dict[str, Any]]] = [[] for _ in described]
     if features.preparation.encoding in ("numeric", "mixed") and len(described):
-        means = (
-            members["centers"]
-            if fit.centers_are_means
-            else cluster_means(inputs.x, labels, len(sizes))
-        )
+        means = members["centers"] if fit.centers_are_means else fit.means
+        if means is None:
+            means = cluster_means(inputs.x, labels, len(sizes))
         traits = _traits(inputs.x, labels, means, sizes, described, features.preparation)
         if distances is None and features.preparation.encoding == "numeric":
             distances = distances_from(inputs.x, labels, means)

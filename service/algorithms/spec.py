@@ -84,6 +84,7 @@ class Fit:
     warnings: list[Notice] = field(default_factory=list)
     keep_order: bool = False  # the caller chose the clusters' order
     centers_are_means: bool = False  # spares the description a pass over the rows
+    means: Floats | None = None  # likewise, where they differ from the centres
     distances_describe: bool = True  # False where they cannot compare the clusters' spreads
     row_weights: Floats | None = None  # how many rows each row counts for
     tree_of_clusters: bool = False  # the leaves of `dendrogram` are clusters, not rows

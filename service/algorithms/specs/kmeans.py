@@ -156,7 +156,7 @@ def fit(inputs: Inputs, parameters: KMeansParameters, progress: Progress) -> Fit
         if found.converged or parameters.effort == "fast"
         else [_unfinished(found.iterations)],
         keep_order=parameters.initial_centers is not None,
-        centers_are_means=found.converged and weights is None and not spherical,
+        means=found.means if weights is None and not spherical else None,
         row_weights=weights,
     )
 
@@ -213,7 +213,7 @@ SPEC = Spec(
     trials=(
         Trial({"k": 3}),
         Trial({"k": 60, "effort": "fast"}, rows=2000, width=32),
-        Trial({"k": 3, "effort": "plain", "metric": "cosine"}),
+        Trial({"k": 8, "effort": "plain", "metric": "cosine"}, width=48),
         Trial({"k": 3}, width=1),
         Trial({"k": 3, "criterion": "determinant"}),
     ),

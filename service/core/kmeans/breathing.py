@@ -8,15 +8,7 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import pass_work
-from service.core.kmeans.hartigan import (
-    OWN,
-    RIVAL,
-    RIVALS_ONLY,
-    WORK,
-    Draft,
-    felt_drift,
-    sweep,
-)
+from service.core.kmeans.hartigan import OWN, RIVAL, RIVALS_ONLY, WORK, Draft, felt_drift, sweep
 from service.core.kmeans.labelling import Labeller
 from service.core.kmeans.merging import merge_down
 from service.core.kmeans.nearest import nearest_centers
@@ -28,11 +20,10 @@ from service.core.progress import Progress
 _CALL_WORK = 300_000  # What Python adds to a pass.
 _MOST_SWEEPS = 12
 _MOMENTUM = 0.7
-DEPTH = 0.3
-SIG = 0.02
-SHRINK = 0.7
-PAY = 1.0
-BOOST = 1
+# Centres added by a breath, as a share of k: at first, its factor after a failure, and at least.
+FIRST_DEPTH, _SHALLOWER, _LEAST_DEPTH = 0.3, 0.7, 0.02
+_SUCCESS = 0.02  # A breath succeeds if it saves this share of an average cluster's cost.
+_DEEP = 20  # So many added centres would have found any cluster that should be split.
 
 
 def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
@@ -48,7 +39,7 @@ def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
     work = pass_work(n, d, k) + _CALL_WORK
     ledger = np.array([totals.cost - totals.saving(means).sum(), spent + work])
     draft = Draft(means, totals.mass.copy(), drift, links, spans, ledger)
-    _trade(sample, draft, work)
+    _trade(sample, draft)
     return draft
 
 
@@ -68,34 +59,45 @@ def descend(sample: Sample, draft: Draft, tol: float, work: float) -> Draft:
     return draft
 
 
+def breathe_once(sample: Sample, draft: Draft, depth: float, random: np.random.Generator) -> Floats:
+    """The centres after adding and removing this share of them. Charges the work to `draft`."""
+    k = len(draft.centers)
+    wider = _inhale(sample, draft, int(depth * k) + 1, random)
+    draft.ledger[WORK] = wider.ledger[WORK]
+    return merge_down(wider.centers, wider.mass, k)
+
+
 def breathe(
     sample: Sample, best: Draft, work: float, patience: int, random: np.random.Generator,
     progress: Progress,
 ) -> Draft:  # fmt: skip
-    """Breathe until the work is spent, or `patience` breaths in a row have saved little."""
-    k = len(best.centers)
-    depth, failures = k * DEPTH + 1, 0
+    """Breathe until the work is spent, or `patience` breaths in a row have failed."""
+    k, depth, failures = len(best.centers), FIRST_DEPTH, 0
     while best.ledger[WORK] < work and failures < patience and best.cost > 0:
-        wider = _inhale(sample, best, int(depth), random)
-        trial = draft_around(sample, merge_down(wider.centers, wider.mass, k), wider.ledger[WORK])
-        saving = (best.cost - trial.cost) / best.cost
+        centers = breathe_once(sample, best, depth, random)
+        trial = draft_around(sample, centers, best.ledger[WORK])
+        saving = 1 - trial.cost / best.cost
+        best.ledger[WORK] = trial.ledger[WORK]
         if saving > 0:
             best = trial
-        best.ledger[WORK] = trial.ledger[WORK]
-        failures = 0 if saving > SIG / k else failures + 1
-        if not saving > 0:
-            depth = max(depth * SHRINK, 1 + k * 0.02)
+        else:
+            depth = max(depth * _SHALLOWER, _LEAST_DEPTH)
+        # Where a deep breath is undone to the last row, the clusters are plain to see.
+        is_undone = abs(saving) < 1e-9 and depth * k > _DEEP
+        failures = 0 if saving > _SUCCESS / k else failures + (3 if is_undone else 1)
         progress(min(1.0, best.ledger[WORK] / work))
     return best
 
 
 def _inhale(sample: Sample, draft: Draft, count: int, random: np.random.Generator) -> Draft:
-    """A draft with up to `count` more clusters, each grown from one far row."""
+    """A draft with up to `count` more clusters, each grown from a far row of a costly cluster."""
     x, k = sample.x, len(draft.centers)
     distances = draft.spans[OWN] ** 2
     costs = np.bincount(draft.links[OWN], sample.weights * distances, k)
-    favour = (costs / costs.max()) ** BOOST
-    seeds = far_rows(x, sample.weights * favour[draft.links[OWN]], distances, count, random)
+    favour = (costs / (costs.max() or 1))[draft.links[OWN]]
+    seeds = far_rows(x, sample.weights * favour, distances, count, random)
+    if not len(seeds):
+        return draft
     wider = Draft(
         np.concatenate([draft.centers, x[seeds]]),
         np.concatenate([draft.mass, np.zeros(len(seeds))]),
@@ -104,32 +106,29 @@ def _inhale(sample: Sample, draft: Draft, count: int, random: np.random.Generato
         draft.spans.copy(),
         draft.ledger.copy(),
     )
-    if not len(seeds):
-        return wider
     wider.links[RIVAL, seeds] = np.arange(k, k + len(seeds))
     sweep(x, sample.weights, wider, RIVALS_ONLY, np.empty_like(wider.centers))
 
-    # Joining a cluster of one row costs half the squared distance to it.
+    # Joining a cluster of one row costs only half the squared distance to it.
     new = nearest_centers(x, wider.centers[k:])
     apart = np.sqrt(new.squared_distances)
-    is_drawn = (apart < np.maximum(wider.spans[RIVAL], 1.5 * wider.spans[OWN])) & (
-        wider.links[OWN] < k
-    )
-    is_drawn &= wider.mass[k:][new.labels] > 0
+    is_drawn = apart < np.maximum(wider.spans[RIVAL], 1.5 * wider.spans[OWN])
+    is_drawn &= (wider.links[OWN] < k) & (wider.mass[k:] > 0)[new.labels]
     np.copyto(wider.links[RIVAL], k + new.labels, where=is_drawn)
     np.copyto(wider.spans[RIVAL], apart, where=is_drawn)
     wider.drift[k:] = np.inf
     wider.ledger[WORK] += pass_work(*x.shape, len(seeds)) + 2 * _CALL_WORK
-    _trade(sample, wider, pass_work(*x.shape, k) + _CALL_WORK)
+    _trade(sample, wider)
     return wider
 
 
-def _trade(sample: Sample, draft: Draft, work: float) -> None:
+def _trade(sample: Sample, draft: Draft) -> None:
     """Sweep while that pays better than comparing all rows with all centres again would."""
+    renewal = pass_work(*sample.x.shape, len(draft.centers)) + _CALL_WORK
     before, total = np.empty_like(draft.centers), 0.0
     for _ in range(_MOST_SWEEPS):
         spent = draft.ledger[WORK]
         saved = sweep(sample.x, sample.weights, draft, RIVALS_ONLY, before)
         total += saved
-        if saved * work <= PAY * total * (draft.ledger[WORK] - spent):
+        if saved * renewal <= total * (draft.ledger[WORK] - spent):
             break

@@ -31,9 +31,13 @@ class Budget:
     def sample_size(self, k: int) -> int:
         return max(self.least_rows, self.rows_per_center * k)
 
+    def search_work(self, n: int, d: int, k: int) -> float:
+        """What breathing may spend. Rows far beyond the sample's number buy no more."""
+        return self.passes * pass_work(min(n, 6 * self.sample_size(k)), d, k)
+
 
 BUDGETS = {
-    "fast": Budget(128, 8192, 2, 1, 1e6, 1, 1, 2, 1e-4, 0),
+    "fast": Budget(128, 24576, 2, 1, 1e6, 1, 1, 3, 3e-3, 0),
     "balanced": Budget(256, 16384, 10, 3, 12e6, 12, 2, MAX_ITER, 1e-6, 50),
     "thorough": Budget(1024, 65536, 80, 20, 1e9, 200, 8, 1000, 1e-8, 50),
 }
@@ -52,9 +56,7 @@ def bounds_every_center(n: int, d: int, k: int) -> bool:
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     """Roughly how long a fit takes on one core."""
     budget = BUDGETS.get(effort)
-    searching = (
-        budget.passes * pass_work(n, d, k) + budget.chains * budget.swap_work / 2 if budget else 0
-    )
+    searching = budget.search_work(n, d, k) + budget.chains * budget.swap_work / 2 if budget else 0
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 
@@ -65,8 +67,9 @@ def fits_at_once(n: int, d: int) -> int:
 
 def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     """The most that a fit allocates."""
-    bounds = min(BOUND_BYTES, 4 * n * (k // 32 + 1))
-    total = 32 * n + bounds + 400 * k * (d + 3) + 2**24
+    per_row = k + 4 if bounds_every_center(n, d, k) else k // max(32, 2048 // d) + 1
+    bounds = 0 if effort == "fast" else min(BOUND_BYTES, 4 * n * per_row)
+    total = 36 * n + bounds + 400 * k * (d + 3) + 2**24
     if budget := BUDGETS.get(effort):
         searched = min(n, 2 * budget.sample_size(k))
         total += 100 * n if d == 1 else searched * (160 + d * itemsize)

@@ -1,12 +1,15 @@
 """k-means: the centres that minimise the weighted sum of squared distances to the nearest one."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from service.core.arrays import Floats
+from service.core.clusters import pair_centers
 from service.core.directions import unit_rows
-from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort, pass_work
+from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort
 from service.core.kmeans.line import optimal_centers
 from service.core.kmeans.lloyd import Lloyd, Partition
 from service.core.kmeans.sampling import (
@@ -21,6 +24,8 @@ from service.core.kmeans.seeding import plus_plus, random_rows
 from service.core.progress import Progress, stage, unwatched
 
 Init: TypeAlias = Literal["kmeans++", "random"]
+
+_FEW_STEPS = 3
 
 
 def kmeans(
@@ -43,10 +48,12 @@ def kmeans(
     `plain` is Lloyd's algorithm from one start. The other efforts search from that start, on a
     sample where there are many rows, and end with Lloyd's steps over all rows; `max_iter`, `tol`
     and `history` concern those steps. `weights` are float64, not negative and not all zero.
-    `spherical` clusters the rows' directions around centres of unit length.
+    `spherical` clusters the rows' directions around centres of unit length. Clusters keep the order
+    of `initial_centers`.
     """
     if spherical:
         x = unit_rows(x)
+        initial_centers = None if initial_centers is None else unit_rows(initial_centers)
     random = np.random.default_rng(seed)
     if effort == "plain":
         centers = (
@@ -56,18 +63,32 @@ def kmeans(
         return lloyd.run(max_iter or MAX_ITER, tol or 0.0, history=history, progress=progress)
 
     budget, searching = BUDGETS[effort], stage(progress, 0, 0.7)
+    steps = max_iter or budget.final_steps
+
+    def label_rows(centers: Floats) -> Lloyd:
+        if initial_centers is not None:
+            centers = _in_order_of(initial_centers, centers)
+        return Lloyd(x, centers, weights, spherical, keep_bounds=steps > _FEW_STEPS)
+
     if x.shape[1] == 1:
-        lloyd = Lloyd(x, optimal_centers(x[:, 0], weights, k, searching), weights, spherical)
+        lloyd = label_rows(optimal_centers(x[:, 0], weights, k, searching))
     else:
-        lloyd = _search(x, weights, spherical, k, initial_centers, init, budget, random, searching)
+        lloyd = _search(x, weights, k, initial_centers, init, budget, label_rows, random, searching)
     return lloyd.run(
-        max_iter or budget.final_steps,
+        steps,
         budget.tol if tol is None else tol,
-        ramp=budget.ramp if tol is None else 0,
+        ramp=budget.ramp if tol in (None, budget.tol) else 0,
         momentum=not history,
         history=history,
         progress=stage(progress, 0.7, 1),
     )
+
+
+def _in_order_of(given: Floats, found: Floats) -> Floats:
+    """Put each found centre in the place of the given one that it is paired with."""
+    ordered = given.astype(np.float64)
+    ordered[pair_centers(found, given)[0]] = found
+    return ordered
 
 
 def _start(
@@ -92,34 +113,29 @@ def _start_from_part(sample: Sample, k: int, init: Init, random: np.random.Gener
 
 
 def _search(
-    x: Floats, weights: Floats | None, spherical: bool, k: int, centers: Floats | None, init: Init,
-    budget: Budget, random: np.random.Generator, progress: Progress,
+    x: Floats, weights: Floats | None, k: int, centers: Floats | None, init: Init, budget: Budget,
+    label_rows: Callable[[Floats], Lloyd], random: np.random.Generator, progress: Progress,
 ) -> Lloyd:  # fmt: skip
     """Search, and label all rows. If that shows a sample to have missed far rows, search again."""
-    size, work = budget.sample_size(k), budget.passes * pass_work(*x.shape, k)
+    size, work = budget.sample_size(k), budget.search_work(*x.shape, k)
     rows = draw_evenly(len(x), weights, size, random) if len(x) > 2 * size else None
     sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
     if centers is None:
         centers = _start_from_part(sample, k, init, random)
-    centers = search(
-        sample,
-        np.array(centers, np.float64, order="C"),
-        budget,
-        work,
-        random,
-        stage(progress, 0, 0.7),
-    )
-    centers = np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)])
-    lloyd = Lloyd(x, centers, weights, spherical)
-    if rows is None or not _missed_far_rows(lloyd, weights, rows):
+    centers = np.array(centers, np.float64, order="C")
+    centers = search(sample, centers, budget, work, random, stage(progress, 0, 0.7))
+    if rows is None:
+        return label_rows(centers)
+
+    # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
+    lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
+    if not _missed_far_rows(lloyd, weights, rows):
         return lloyd
-    sample = sensitive_sample(
-        x, weights, lloyd.labels, lloyd.totals.squared_distances, size, random
-    )
-    centers = lloyd.totals.centers
-    del lloyd
-    centers = search(sample, centers, budget, work, random, stage(progress, 0.7, 1))
-    return Lloyd(x, centers, weights, spherical)
+    centers, distances = lloyd.totals.centers, lloyd.totals.squared_distances
+    sample = sensitive_sample(x, weights, lloyd.labels, distances, size, random)
+    del lloyd, distances
+    budget = replace(budget, swap_work=budget.swap_work / 2)
+    return label_rows(search(sample, centers, budget, work, random, stage(progress, 0.7, 1)))
 
 
 def _missed_far_rows(lloyd: Lloyd, weights: Floats | None, sampled: Floats) -> bool:

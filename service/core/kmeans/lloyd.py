@@ -20,6 +20,7 @@ class Partition:
     """No cluster is empty, so there are fewer than asked for if too few rows are distinct."""
 
     centers: Floats  # (k, d)
+    means: Floats  # (k, d) of the clusters' rows; where Lloyd's next step would lead
     labels: Ints  # (n,) always the nearest of `centers`
     squared_distances: Floats  # (n,) to that centre
     cost: float  # their weighted sum
@@ -33,13 +34,20 @@ class Partition:
 class Lloyd:
     """Centres, with labels that are always nearest to them and leave no cluster empty.
 
-    `spherical` keeps the centres at unit length, for rows of unit length.
+    `spherical` keeps the centres at unit length, for rows of unit length. Bounds on distances
+    pay for their upkeep after a few steps.
     """
 
     def __init__(
-        self, x: Floats, centers: Floats, weights: Floats | None = None, spherical: bool = False
+        self,
+        x: Floats,
+        centers: Floats,
+        weights: Floats | None = None,
+        spherical: bool = False,
+        keep_bounds: bool = True,
     ) -> None:
         self._x, self._weights, self._spherical = x, weights, spherical
+        self._keep_bounds = keep_bounds
         self.labels = np.empty(len(x), np.int32)
         self._origins = np.arange(len(centers))
         centers = np.array(centers, np.float64, order="C")
@@ -84,6 +92,7 @@ class Lloyd:
         trail = [places[np.isin(origins, self._origins)] for places, origins, _ in steps]
         return Partition(
             centers=totals.centers,
+            means=totals.means(),
             labels=self.labels,
             squared_distances=totals.squared_distances,
             cost=totals.cost,
@@ -119,7 +128,11 @@ class Lloyd:
         return 1e-13 if self._spherical else _ROUNDING
 
     def _start(self, centers: Floats) -> None:
-        self._labeller = _bounded_labeller(self._x, centers)
+        self._labeller: Labeller | ElkanLabeller
+        if self._keep_bounds and bounds_every_center(*self._x.shape, len(centers)):
+            self._labeller = ElkanLabeller(self._x, centers)
+        else:
+            self._labeller = Labeller(self._x, centers, keep_bounds=self._keep_bounds)
         self._labeller.label(centers, self.labels)
         self.totals = Totals(self._x, self._weights, centers, self.labels)
 
@@ -150,12 +163,6 @@ class Lloyd:
         apart, first = np.unique(distances[rows], return_index=True)
         on_center = (4 * float(np.finfo(self._x.dtype).eps)) ** 2 if self._spherical else 0
         return self._x[rows[first[apart > on_center][::-1][:count]]]
-
-
-def _bounded_labeller(x: Floats, centers: Floats) -> Labeller | ElkanLabeller:
-    if bounds_every_center(*x.shape, len(centers)):
-        return ElkanLabeller(x, centers)
-    return Labeller(x, centers, keep_bounds=True)
 
 
 def _to_unit_length(centers: Floats, fallback: Floats) -> Floats:

@@ -1,0 +1,122 @@
+"""Every way of finding nearest centres agrees with plain float64 differences."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from service.core.kmeans.elkan import ElkanLabeller
+from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.nearest import nearest_centers
+
+DTYPES = [np.float32, np.float64]
+LABELLERS = {
+    "groups": lambda x, centers: Labeller(x, centers, keep_bounds=True),
+    "every centre": ElkanLabeller,
+}
+
+
+def plain_distances(x, centers):
+    return np.stack([np.square(x - center).sum(axis=1) for center in centers], axis=1)
+
+
+def assert_nearest(x, centers, labels):
+    distances = plain_distances(x, centers)
+    np.testing.assert_allclose(distances[np.arange(len(x)), labels], distances.min(1), rtol=1e-13)
+
+
+def awkward_rows(kind, n, d, rng):
+    x = rng.normal(size=(n, d))
+    if kind == "far groups":
+        x += 1e6 * rng.integers(3, size=(n, 1))
+    elif kind == "heavy tails":
+        x *= 10 ** rng.uniform(-6, 6, (n, 1))
+    elif kind == "tiny":
+        x *= 1e-11
+    return x
+
+
+shapes = {
+    "n": st.integers(1, 700),
+    "d": st.sampled_from([1, 2, 4, 5, 8, 17, 64, 131, 300]),
+    "k": st.sampled_from([1, 2, 5, 33, 150]),
+    "dtype": st.sampled_from(DTYPES),
+    "kind": st.sampled_from(["normal", "far groups", "heavy tails", "tiny"]),
+}
+quick = settings(max_examples=60, derandomize=True, deadline=None)
+
+
+@quick
+@given(**shapes)
+def test_labels_and_distances_are_those_of_float64(n, d, k, dtype, kind):
+    rng = np.random.default_rng(n)
+    x, centers = awkward_rows(kind, n, d, rng).astype(dtype), awkward_rows(kind, k, d, rng)
+    found = nearest_centers(x, centers)
+    assert_nearest(x, centers, found.labels)
+    np.testing.assert_allclose(found.squared_distances, plain_distances(x, centers).min(1), 1e-13)
+
+
+@pytest.mark.parametrize("make", LABELLERS.values(), ids=LABELLERS)
+@quick
+@given(**shapes)
+def test_bounds_never_hide_a_nearer_centre(make, n, d, k, dtype, kind):
+    rng = np.random.default_rng(n)
+    x = awkward_rows(kind, n, d, rng).astype(dtype)
+    centers, labels = x[rng.integers(n, size=k)].astype(float), np.empty(n, np.int32)
+    labeller = make(x, centers)
+    for share in (0, 0.5, 0.01, 0.001, 0, 0.05, 1):
+        targets = x[rng.integers(n, size=k)]
+        centers = centers + share * (rng.random((k, 1)) < 0.5) * (targets - centers)
+        labeller.label(centers, labels)
+        assert_nearest(x, centers, labels)
+
+
+@pytest.mark.parametrize("make", LABELLERS.values(), ids=LABELLERS)
+@pytest.mark.parametrize("width", [2, 16, 128])
+def test_ties_go_to_the_lowest_index(make, width):
+    rng = np.random.default_rng(0)
+    x, labels = rng.integers(3, size=(500, width)).astype(float), np.empty(500, np.int32)
+    centers = rng.integers(3, size=(200, width)).astype(float)
+    labeller = make(x, centers)
+    for _ in range(4):
+        centers = np.where(rng.random(centers.shape) < 0.01, 1.0, centers)
+        labeller.label(centers, labels)
+        expected = plain_distances(x, centers).argmin(axis=1)
+        np.testing.assert_array_equal(labels, expected)
+        np.testing.assert_array_equal(nearest_centers(x, centers).labels, expected)
+
+
+@pytest.mark.parametrize("make", LABELLERS.values(), ids=LABELLERS)
+@pytest.mark.parametrize("width", [2, 64])
+@pytest.mark.parametrize("far", [1e12, 1e25, 1e100])
+def test_values_beyond_float32_are_labelled_exactly(make, width, far):
+    x = np.random.default_rng(0).normal(size=(400, width))
+    x[[5, 6]] *= far
+    centers, labels = x[10:80].copy(), np.empty(len(x), np.int32)
+    labeller = make(x, centers)
+    for row in (11, 5, 6, 12):
+        centers = np.concatenate([centers[:3], 0.9 * x[[row]], centers[4:]])
+        labeller.label(centers, labels)
+        assert_nearest(x, centers, labels)
+
+
+def test_a_row_gets_the_same_answer_alone_and_in_either_precision():
+    rng = np.random.default_rng(0)
+    x, centers = rng.normal(size=(40, 37)).astype(np.float32), rng.normal(size=(9, 37))
+    together = nearest_centers(x, centers)
+    for row in range(len(x)):
+        alone = nearest_centers(x[[row]].astype(np.float64), centers)
+        assert alone.labels[0] == together.labels[row]
+        assert alone.squared_distances[0] == together.squared_distances[row]
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_rivals_are_second_nearest(width):
+    rng = np.random.default_rng(0)
+    x, centers = rng.normal(size=(300, width)), rng.normal(size=(300, width))
+    (labels, rivals), spans = np.empty((2, 300), np.int32), np.empty((2, 300))
+    Labeller(x, centers).label(centers, labels, rivals=rivals, spans=spans)
+    distances = np.sqrt(plain_distances(x, centers))
+    two_least = np.sort(distances, axis=1)[:, :2].T
+    np.testing.assert_allclose(spans, two_least, rtol=1e-3)
+    np.testing.assert_allclose(distances[np.arange(300), rivals], two_least[1], rtol=1e-3)
