@@ -52,7 +52,8 @@ def search_estimate(
         seconds += shape.rows * (20 * k + 500) * 3 * pair_seconds(shape, parameters)
     return Estimate(
         memory_bytes=_CELL_BYTES * (cells + extra)
-        + space_bytes(shape, parameters, copies=2 if sampled else 1)
+        + space_bytes(shape, parameters)
+        + sampled * 2 * sample_size * row_bytes(shape)
         + (120 if sampled else 60 + 40 * walks) * shape.rows
         + k * (2 * row_bytes(shape) + 24 * shape.width),
         seconds=seconds + (1 if effort == "thorough" else 0.01),

@@ -82,8 +82,8 @@ def estimate(shape: Shape, parameters: EvaluateParameters) -> Estimate:
         memory_bytes=space_bytes(sample, parameters, copies=3)
         + 8 * min(k * sample.rows, 2**24)
         + 120 * sample.rows
-        + (72 if compared else 48) * shape.rows
-        + 8 * (side**2 * 12 + min(32 * side**2, 2**23) + k * (8 * shape.width + 200))
+        + (56 if compared else 28) * shape.rows
+        + 8 * (side**2 * 8 + min(32 * side**2, 2**23) + k * (8 * shape.width + 200))
         + compared * 24 * min(k * shape.rows, MOST_CONFUSION_CELLS),
         seconds=sample.rows**2 * pair_seconds(shape, parameters) / 2
         + shape.rows * (1e-7 + side**2 * 3e-11)

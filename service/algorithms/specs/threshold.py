@@ -34,12 +34,12 @@ def check(shape: Shape, parameters: ThresholdParameters) -> ThresholdParameters:
 
 def estimate(shape: Shape, parameters: ThresholdParameters) -> Estimate:
     partners = shape.rows / 2
-    copies = 3 if parameters.method == "butina" else 2
+    copies, per_row = (3, 80) if parameters.method == "butina" else (2, 48)
     if parameters.method == "connected" and shape.encoding == "numeric" and shape.width <= 24:
         partners = min(partners, math.ldexp(30, shape.width))  # The index spares the rest.
         copies = 4
     return Estimate(
-        memory_bytes=space_bytes(shape, parameters, copies) + 80 * shape.rows,
+        memory_bytes=space_bytes(shape, parameters, copies) + per_row * shape.rows,
         seconds=shape.rows * (partners * pair_seconds(shape, parameters) + 2e-7),
     )
 

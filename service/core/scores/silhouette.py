@@ -13,6 +13,7 @@ from service.core.distance.panels import aligned_empty, fill_tile, padded, to_pa
 from service.core.distance.space import EUCLIDEAN, SQUARED, Space, coordinate_space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
+from service.core.runtime.compiler import lean_kernel
 from service.core.scores.cluster_sums import cluster_sums
 
 MOST_SUMS = 2**24
@@ -32,7 +33,7 @@ def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) 
         first = silhouettes(space, labellings[:half], stage(progress, 0, 0.5))
         return np.vstack([first, silhouettes(space, labellings[half:], stage(progress, 0.5, 1))])
     if len(labellings) == 1:
-        labels, bounds = labellings[0], None
+        labels, bounds = labellings[0].astype(np.int32), None
         if space.code == SQUARED or (space.code == EUCLIDEAN and space.size >= _BOUNDED_ROWS):
             bounds = _Bounds.of(space, labels)
             if space.code == SQUARED:
@@ -90,19 +91,34 @@ class _Bounds:
         )
         radii = distances_from(space.rows, labels, means.rows) ** 2
         variances = np.where(sizes, np.bincount(labels, radii) / np.maximum(sizes, 1), np.inf)
-        other = np.empty(space.size)
+        other = np.full(space.size, np.inf)
 
         def bound(start: int, stop: int) -> int:
-            pairs = 0
-            for left, right, tile in tiles_between(means, squared, start, stop):
-                lower = tile[:, : right - left]
-                lower[labels[left:right], np.arange(right - left)] = np.inf
-                other[left:right] = (lower + variances[:, None]).min(axis=0)
-                pairs += int(np.count_nonzero(lower <= other[left:right], axis=1) @ sizes)
-            return pairs
+            return sum(
+                _bound_tile(tile, variances, sizes, labels[left:right], other[left:right])
+                for left, right, tile in tiles_between(means, squared, start, stop)
+            )
 
         pairs = sum(parallel.map_blocks(bound, space.size, block_rows(means))) + int(sizes @ sizes)
         return _Bounds(means, radii + variances[labels], other, pairs)
+
+
+@lean_kernel
+def _bound_tile(lower: Floats, variances: Floats, sizes: Ints, labels: Ints, other: Floats) -> int:
+    """Lower `other` to each column's least upper bound, and count the pairs that it leaves open."""
+    for j in range(len(labels)):
+        lower[labels[j], j] = np.inf
+    for cluster in range(len(lower)):
+        line, variance = lower[cluster], variances[cluster]
+        for j in range(len(other)):
+            other[j] = line[j] + variance if line[j] + variance < other[j] else other[j]
+    pairs = 0
+    for cluster in range(len(lower)):
+        line, rows = lower[cluster], 0
+        for j in range(len(other)):
+            rows += line[j] <= other[j]
+        pairs += rows * sizes[cluster]
+    return pairs
 
 
 def _by_cluster(space: Space, labels: Ints, bounds: _Bounds | None, progress: Progress) -> Floats:
