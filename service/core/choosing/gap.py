@@ -13,9 +13,6 @@ from service.core.arrays import Floats
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 
-REFERENCES = 7
-_REFERENCES_OF_FEW_ROWS = 19  # Their costs vary more, and take little time.
-_FEW_ROWS = 500
 _CANDIDATES = 4
 _TOL = 1e-3
 _LEAST_SHARE = 1e-12  # of the total cost; stands for a cost of zero
@@ -29,6 +26,11 @@ class Gaps:
     errors: Floats
 
 
+def reference_count(rows: int) -> int:
+    """How many references are drawn. The costs of few rows vary more, and take little time."""
+    return 19 if rows <= 500 else 7
+
+
 def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
     """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters."""
     lengths, weights = np.linalg.norm(points, axis=0), np.ones(len(points))
@@ -39,16 +41,13 @@ def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
         costs = SmallFit(rows, weights, k_max).growing_costs(draws, _TOL)
         return np.log(np.maximum(costs / (costs[0] or 1), _LEAST_SHARE))
 
-    count = _REFERENCES_OF_FEW_ROWS if len(points) <= _FEW_ROWS else REFERENCES
-    boxes = [_uniform_box(points.shape, random) * lengths for _ in range(count)]
+    count = reference_count(len(points))
+    boxes = random.random((count, *points.shape))
+    boxes = np.ascontiguousarray(
+        np.linalg.qr(boxes - boxes.mean(axis=1, keepdims=True)).Q * lengths
+    )
     own, *references = parallel.map_items(log_costs, [points, *boxes])
     # So few references give a poor variance, but it changes slowly with k.
     variances = uniform_filter1d(np.var(references, axis=0, ddof=1), 5, mode="nearest")
     errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / count))
     return Gaps(np.mean(references, axis=0) - own, errors)
-
-
-def _uniform_box(shape: tuple[int, ...], random: np.random.Generator) -> Floats:
-    """Uniform columns, made exactly centred and orthonormal."""
-    box = random.random(shape)
-    return np.ascontiguousarray(np.linalg.qr(box - box.mean(axis=0))[0])

@@ -11,7 +11,7 @@ def hierarchical_kmeans(
     progress: Progress = unwatched,
 ) -> CenterTree:  # fmt: skip
     """A tree of `branching ** depth` leaves; fewer where a cluster has too few distinct rows."""
-    splitter = Splitter(x, branching, sample_size, seed)
+    splitter = Splitter(x, branching, lambda _: sample_size, seed)
     splits: list[Node] = []
     level = [splitter.root]
     for reached in range(depth):

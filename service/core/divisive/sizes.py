@@ -10,9 +10,9 @@ def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
     return (width > 48 or is_minkowski) and n <= 20_000
 
 
-def bisecting_sample_size(width: int) -> int:
-    """The most rows to which one 2-means is fitted. More columns take more to fix a direction."""
-    return max(4096, min(256 * width, 16384))
+def bisecting_sample_size(n: int, width: int) -> int:
+    """The most of n rows to which 2-means is fitted. More columns take more to fix a direction."""
+    return max(8192, min(512 * width, 16384), min(n // 4, 2**22 // (width + 16)))
 
 
 def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) -> int:

@@ -3,7 +3,7 @@
 The rows are never copied or moved. A cluster is a stretch of one list of row numbers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,9 +49,14 @@ def is_wide(rows: int, width: int, branching: int) -> bool:
 
 
 class Splitter:
-    """Splits the clusters of one tree. A split depends on no other, nor on their order."""
+    """Splits the clusters of one tree. A split depends on no other, nor on their order.
 
-    def __init__(self, x: Floats, branching: int, sample_size: int, seed: int) -> None:
+    `sample_size` says to how many rows, at most, a cluster of a given size fits its centres.
+    """
+
+    def __init__(
+        self, x: Floats, branching: int, sample_size: Callable[[int], int], seed: int
+    ) -> None:
         n = len(x)
         self._x, self._branching, self._sample_size, self._seed = x, branching, sample_size, seed
         self.order = np.arange(n, dtype=np.int32)
@@ -59,7 +64,7 @@ class Splitter:
         # Beside `order`: each row's squared distance from its cluster's guide.
         self._distances, self._unsorted = np.empty(n), np.empty(n)
         random = np.random.default_rng(seed)
-        self._jitter = random.random(min(n, sample_size) + 2)
+        self._jitter = random.random(min(n, sample_size(n)) + 2)
         self._draws = random.random((_MOST_STARTS, branching, 1 if branching == 2 else 3))
 
         few = np.sort(x[:: n // 32 + 1], axis=0)
@@ -90,13 +95,14 @@ class Splitter:
         """Centres for the node's rows: the best of several starts on few, settled on more."""
         k, width = self._branching, self._x.shape[1]
         origin = self._x[self.order[node.start]].astype(np.float64)
-        size = min(node.size, self._sample_size)
+        size = min(node.size, self._sample_size(node.size))
         if is_wide(size, width, k):
             rows, weights = self._sample(node, origin, size)
             centers = kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
             return np.asarray(centers + origin)
-        few = min(size, max(512, 32 * k))
-        starts = max(2, _START_WORK // (few * k * (width + 6)))
+        # The starts may take about as long as routing the node's rows will.
+        few = min(size, max(min(512, 2**19 // width), 32 * k, size // 16))
+        starts = max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))
         fit = SmallFit(*self._sample(node, origin, few), k)
         centers = fit.best_of(self._draws[:starts], 0.0 if few == node.size else 1e-4)
         if few < size:
@@ -201,8 +207,8 @@ def _route_rows(
     width = x.shape[1]
     for place in range(len(rows)):
         _fetch_ahead(x, rows, place, len(rows))
-        row = np.int64(rows[place])
-        first = np.int64(sides[place]) if has_sides else 0
+        row = int(rows[place])
+        first = int(sides[place]) if has_sides else 0
         side, distance = nearest_guide(x, row, guides, first, first + 1 if has_sides else len(sums))
         sides[place], distances[place] = side, distance
         at = np.uintp(side)
