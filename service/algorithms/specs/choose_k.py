@@ -122,8 +122,8 @@ def estimate(shape: Shape, parameters: ChooseKParameters) -> Estimate:
     silhouettes += space_bytes(replace(shape, rows=sampled), parameters, copies=4)
     gaps = compared * (24 * d + 8000 if shape.encoding == "numeric" else 20_000)
     scatter = 80 * d * d if shape.encoding == "numeric" and d <= MOST_SCATTER_COLUMNS else 0
-    memory = one.memory_bytes + silhouettes + gaps + scatter
-    memory += n * (32 + len(counts) * (1 if k < 256 else 2)) + 8 * d * sum(counts)
+    memory = one.memory_bytes + max(silhouettes, gaps, scatter)
+    memory += n * (12 + len(counts) * (1 if k < 256 else 2)) + 8 * d * sum(counts)
     if parameters.covariance_type in ("full", "tied"):
         memory += 24 * (d + 16) ** 2 * sum(counts)
     seconds = one.seconds * (1 + len(counts) / 4) + sampled**2 * pair_seconds(shape, parameters)

@@ -82,7 +82,7 @@ def estimate(shape: Shape, parameters: QuantizeParameters) -> Estimate:
     if subspaces > 1:
         each += n * width * shape.itemsize
     memory = each * min(subspaces, budgets.fits_at_once(n, width)) + 24 * k * shape.width
-    memory += n * (24 + 2 * subspaces * np.min_scalar_type(k - 1).itemsize)
+    memory += n * (8 + 2 * subspaces * np.min_scalar_type(k - 1).itemsize)
     if parameters.group_column is not None:
         cells = (_counted_groups(shape, parameters) or n) * k * subspaces
         memory += 24 * n + 16 * min(cells, _MOST_HISTOGRAM_CELLS)

@@ -4,6 +4,9 @@ import math
 
 from service.core.kmeans import budgets
 
+SHARED_VALUES = 2**21
+"""A cluster of more values is split alone, on all threads. Smaller ones go side by side."""
+
 
 def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
     """Whether distances are costly enough to be measured once, and few enough to be kept."""
@@ -17,10 +20,10 @@ def bisecting_sample_size(n: int, width: int) -> int:
 
 def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) -> int:
     """The most that growing a tree allocates. Samples held at once cover different rows."""
-    sampled = min(n, 8 * sample_size)
-    search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast")
+    sampled = min(n, max(sample_size, 8 * min(sample_size, SHARED_VALUES // (d + 8))))
+    search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast") * (branching > 4)
     nodes = (4 if branching == 2 else 2) * leaves
-    return 48 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
+    return 36 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
 
 
 def seconds(n: int, d: int, branching: int, leaves: int) -> float:

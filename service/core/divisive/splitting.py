@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.divisive.sizes import SHARED_VALUES
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import nearest_centers
@@ -17,7 +18,6 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 BLOCK_VALUES = 2**18
-_SHARED_VALUES = 2**21  # A cluster of more values has all threads to itself.
 _WIDE_WORK = 4_000_000
 _START_WORK = 100_000
 _MOST_STARTS = 8
@@ -74,7 +74,7 @@ class Splitter:
         """Give each node its `children` and `gain`."""
         shared = []
         for node in sorted(nodes, key=lambda node: -node.size):
-            if node.size * self._x.shape[1] > _SHARED_VALUES:
+            if node.size * (self._x.shape[1] + 8) > SHARED_VALUES:
                 self._split(node)
             else:
                 shared.append(node)

@@ -5,6 +5,7 @@ determinant too. So the fit alternates k-means with whitening. Its starts are ch
 that no linear map of the columns changes, and so the answer does not change either.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 
 _STARTS = {"plain": 1, "fast": 7, "balanced": 20, "thorough": 200}
+_AMPLE_WORK = 2e7  # multiply-adds in a round; beyond it there are fewer starts
 _LEAST_VARIANCE = 1e-14  # of the total; keeps a singular scatter invertible
 _ROUNDS_PER_START = 30
 _STEPS_PER_ROUND = 5
@@ -51,7 +53,8 @@ def least_determinant(
         sphered = measure.space(sample).rows
         axes = _invariant_axes(sphered)
         sphering, z = sphering @ axes, sphered @ axes
-        labels = _best_start(z, k, _STARTS[effort], random, stage(progress, 0, 0.5))
+        share = np.clip(_AMPLE_WORK / (z.size * (z.shape[1] + k)), 0.25, 1)
+        labels = _best_start(z, k, math.ceil(share * _STARTS[effort]), random, stage(progress, 0, 0.5))
         groups = moments(sample, labels, labels.max() + 1, pooled=True)
         measure = Measure("mahalanobis", 0.0, measure.origin, _whitening(groups, sphering)[0])
         means = groups.means[np.arange(k) % len(groups.means)]  # Repeats are moved or dropped.
