@@ -25,7 +25,8 @@ def _pandas():
 def _upload(name, data) -> Case:
     def request(client: Client, x: np.ndarray):
         content = _as_csv(x)
-        return lambda: client.upload(content)
+        # As a file: httpx copies what is left of one large `bytes` after every send.
+        return lambda: client.request("POST", "/v1/datasets", content=io.BytesIO(content))
 
     def read(content: bytes, _):
         return _pandas().read_csv(io.BytesIO(content))
@@ -61,7 +62,7 @@ def _usual(inputs) -> np.ndarray:
 
 CASES = [
     _upload("upload CSV 1M×16", _usual),
-    _upload("upload CSV 1M×16, 17 digits", lambda inputs: inputs.blobs(1_000_000, 16, 50)),
+    _upload("upload 17-digit CSV 1M×16", lambda inputs: inputs.blobs(1_000_000, 16, 50)),
     _upload("upload CSV 2k×5000", lambda inputs: inputs.blobs(2000, 5000, 10).round(4)),
     _download("rows.csv 1M×16 from CSV", _as_csv),
     _download("rows.csv 1M×16 from .npy", lambda x: x),

@@ -60,8 +60,14 @@ def ingest_file(
         try:
             return read(source, kind).summary
         finally:
-            if arrow := sys.modules.get("pyarrow"):  # its allocator would keep what it has freed
-                arrow.default_memory_pool().release_unused()
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """The allocators would otherwise keep it, and the idle service would stay large."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+        arrow.system_memory_pool().release_unused()
 
 
 def _head(path: Path) -> bytes:

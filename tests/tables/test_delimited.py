@@ -199,6 +199,7 @@ def test_a_file_of_mixed_encodings_still_gives_its_numbers(upload):
     assert table.numbers("a").tolist() == [1, 2] and "encoding_guessed" in warned(table)
 
 
-def test_a_wide_file(upload):
-    x = np.random.default_rng(0).integers(0, 1000, size=(6, 5000))
+@pytest.mark.parametrize("width", [1000, 17_000])
+def test_a_wide_file(upload, width):
+    x = np.random.default_rng(0).integers(0, 1000, size=(4, width))
     np.testing.assert_array_equal(upload(written(x.tolist())).matrix, x)

@@ -27,10 +27,11 @@ from service.tables.sheet import Sheet, Source
 
 _HEAD_CHARACTERS = 1 << 19
 _FEWEST_HEAD_LINES = 8
+_WIDEST_FOR_ARROW = 16384  # it reserves a whole block of memory for each column
 
 
 def read_delimited(source: Source) -> Sheet:
-    """Arrow parses a regular body. Python's slower reader takes the rest, and names its faults."""
+    """Arrow parses a regular body. Python's reader takes the rest, and names its faults."""
     with _open(source) as file:
         head = _head_lines(file)
         dialect = find_dialect(head, source.options)
@@ -38,11 +39,9 @@ def read_delimited(source: Source) -> Sheet:
         rows, starts = _parse_head(head, dialect)
         layout = find_layout(rows, source.options.header, source.markers)
         first_line = starts[layout.start]
-        sheet = (
-            None
-            if dialect.padded_quotes
-            else _read_regular(source, dialect, layout, head[:first_line], max(map(len, head)))
-        )
+        sheet = None
+        if not dialect.padded_quotes and layout.width <= _WIDEST_FOR_ARROW:
+            sheet = _read_regular(source, dialect, layout, head[:first_line], max(map(len, head)))
         if sheet is None:
             file.seek(0)
             lines = islice(_lines(file), first_line, None)
@@ -112,7 +111,7 @@ def _read_regular(
 ) -> Sheet | None:
     """None unless every row has the table's width."""
     names = [str(index) for index in range(layout.width)]
-    block_size = max(1 << 21, min(512 * longest, 64 << 20), 4 * longest)
+    block_size = max(1 << 21, min(512 * longest, 32 << 20), 4 * longest)  # 32 are read ahead
     path = source.path
     with path.open("rb") as text, mmap.mmap(text.fileno(), 0, access=mmap.ACCESS_READ) as content:
         start = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
