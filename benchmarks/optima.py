@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.cluster import KMeans
 
-from benchmarks.client import running_service
+from benchmarks.client import Client
+from service.cli.launcher import temporary_service
 
 _REACHED = 1e-4  # Published costs are rounded.
 
@@ -25,7 +26,8 @@ def main() -> None:
     files = {entry["file"] for entry in entries}
     data = {name: np.loadtxt(options.folder / name, delimiter=",", skiprows=1) for name in files}
 
-    with running_service() as client:
+    with temporary_service() as service:
+        client = Client(service.url)
         uploads = {name: client.upload(x) for name, x in data.items()}
 
         def ours(effort):

@@ -7,6 +7,7 @@ docstring says so.
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 # The element types are left open: one kernel serves float32 and float64, and NumPy's stubs
@@ -14,3 +15,6 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[Any]
 Bools: TypeAlias = NDArray[Any]
+
+# Kernels convert an index to one width, so that their helpers compile once.
+Index: TypeAlias = int | np.integer[Any]

@@ -23,6 +23,7 @@ _MOMENTUM = 0.7
 # Centres added by a breath, as a share of k: at first, its factor after a failure, and at least.
 FIRST_DEPTH, _SHALLOWER, _LEAST_DEPTH = 0.3, 0.7, 0.02
 _SUCCESS = 0.02  # A breath succeeds if it saves this share of an average cluster's cost.
+_WINDFALL = 0.05  # After saving this share of the cost, another breath is due on any budget.
 _DEEP = 20  # So many added centres would have found any cluster that should be split.
 
 
@@ -72,8 +73,10 @@ def breathe(
     progress: Progress,
 ) -> Draft:  # fmt: skip
     """Breathe until the work is spent, or `patience` breaths in a row have failed."""
-    k, depth, failures = len(best.centers), FIRST_DEPTH, 0
-    while best.ledger[WORK] < work and failures < patience and best.cost > 0:
+    k, depth, failures, saving = len(best.centers), FIRST_DEPTH, 0, 1.0
+    while (
+        (best.ledger[WORK] < work or saving > _WINDFALL) and failures < patience and best.cost > 0
+    ):
         centers = breathe_once(sample, best, depth, random)
         trial = draft_around(sample, centers, best.ledger[WORK])
         saving = 1 - trial.cost / best.cost
@@ -117,14 +120,14 @@ def _inhale(sample: Sample, draft: Draft, count: int, random: np.random.Generato
     np.copyto(wider.links[RIVAL], k + new.labels, where=is_drawn)
     np.copyto(wider.spans[RIVAL], apart, where=is_drawn)
     wider.drift[k:] = np.inf
-    wider.ledger[WORK] += pass_work(*x.shape, len(seeds)) + 2 * _CALL_WORK
+    wider.ledger[WORK] += pass_work(len(x), x.shape[1], len(seeds)) + 2 * _CALL_WORK
     _trade(sample, wider)
     return wider
 
 
 def _trade(sample: Sample, draft: Draft) -> None:
     """Sweep while that pays better than comparing all rows with all centres again would."""
-    renewal = pass_work(*sample.x.shape, len(draft.centers)) + _CALL_WORK
+    renewal = pass_work(len(sample.x), sample.x.shape[1], len(draft.centers)) + _CALL_WORK
     before, total = np.empty_like(draft.centers), 0.0
     for _ in range(_MOST_SWEEPS):
         spent = draft.ledger[WORK]

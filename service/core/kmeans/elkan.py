@@ -109,7 +109,7 @@ def _renew(
         fill_tile(x, scratch.pairs, first, step.axes, scratch.tile)
         bound_tile(scratch.tile, step.packed, step.travel, bounds, scratch.guesses, first)
     for row in range(len(x)):
-        labels[row] = center = min(np.int64(scratch.guesses[row]), len(step.centers) - 1)
+        labels[row] = center = min(int(scratch.guesses[row]), len(step.centers) - 1)
         own[row], bounds[center, row] = squared_distance(x, row, step.centers, center), np.inf
 
 

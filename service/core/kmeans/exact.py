@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Index
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel
 
@@ -10,7 +10,7 @@ LANES = simd.VECTOR_BYTES // 8
 
 
 @inline_kernel
-def squared_distance(x: Floats, row: int, centers: Floats, center: int) -> float:
+def squared_distance(x: Floats, row: Index, centers: Floats, center: Index) -> float:
     """|x[row] − centers[center]|² by direct differences, the same to the bit for every caller."""
     d = x.shape[1]
     total, column = 0.0, 0

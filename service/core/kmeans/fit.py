@@ -32,7 +32,7 @@ def kmeans(
     x: Floats,
     k: int,
     *,
-    effort: Effort = "balanced",
+    effort: Effort | Budget = "balanced",
     weights: Floats | None = None,
     spherical: bool = False,
     initial_centers: Floats | None = None,
@@ -62,8 +62,8 @@ def kmeans(
         lloyd = Lloyd(x, centers, weights, spherical)
         return lloyd.run(max_iter or MAX_ITER, tol or 0.0, history=history, progress=progress)
 
-    budget, searching = BUDGETS[effort], stage(progress, 0, 0.7)
-    steps = max_iter or budget.final_steps
+    budget = effort if isinstance(effort, Budget) else BUDGETS[effort]
+    steps, searching = max_iter or budget.final_steps, stage(progress, 0, 0.7)
 
     def label_rows(centers: Floats) -> Lloyd:
         if initial_centers is not None:
@@ -117,7 +117,7 @@ def _search(
     label_rows: Callable[[Floats], Lloyd], random: np.random.Generator, progress: Progress,
 ) -> Lloyd:  # fmt: skip
     """Search, and label all rows. If that shows a sample to have missed far rows, search again."""
-    size, work = budget.sample_size(k), budget.search_work(*x.shape, k)
+    size, work = budget.sample_size(k), budget.search_work(len(x), x.shape[1], k)
     rows = draw_evenly(len(x), weights, size, random) if len(x) > 2 * size else None
     sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
     if centers is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.kmeans.exact import LANES, squared_distance
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
@@ -39,7 +39,9 @@ class Draft(NamedTuple):
 
 
 @inline_kernel
-def shift_mean(x: Floats, row: int, weight: float, centers: Floats, mass: Floats, at: int) -> None:
+def shift_mean(
+    x: Floats, row: Index, weight: float, centers: Floats, mass: Floats, at: Index
+) -> None:
     """Let a row join a cluster, or leave it by a negative weight."""
     mass[at] += weight
     share = weight / mass[at]
@@ -55,7 +57,7 @@ def can_leave(mass: float, weight: float) -> bool:
 
 
 @inline_kernel
-def _cheapest_to_join(x: Floats, row: int, weight: float, own: int, columns: Floats) -> int:
+def _cheapest_to_join(x: Floats, row: int, weight: float, own: Index, columns: Floats) -> int:
     """The other cluster whose cost the row would raise least. See `sweep` for `columns`."""
     d, width = x.shape[1], columns.shape[1]
     least, best = simd.splat(np.inf), simd.splat(0.0)
@@ -80,7 +82,7 @@ def _cheapest_to_join(x: Floats, row: int, weight: float, own: int, columns: Flo
 
 
 @inline_kernel
-def _mirror(centers: Floats, mass: Floats, cluster: int, columns: Floats) -> None:
+def _mirror(centers: Floats, mass: Floats, cluster: Index, columns: Floats) -> None:
     """Copy one cluster into `columns`."""
     for column in range(centers.shape[1]):
         columns[column, np.uintp(cluster)] = centers[np.uintp(cluster), column]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.kmeans.budgets import BOUND_BYTES, pass_work
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.screening import (
@@ -122,7 +122,7 @@ def _group_bits(n: int, d: int, k: int, keep_bounds: bool) -> int:
 
 
 @inline_kernel
-def _list_unproven(bounds: Floats, lower: Floats, group: int, count: int, rows: Ints) -> int:
+def _list_unproven(bounds: Floats, lower: Floats, group: Index, count: int, rows: Ints) -> int:
     """List the rows whose bound in `lower[group]` does not exceed their upper bound."""
     listed, upper_at = 0, (len(bounds) - 1) * bounds.shape[1]
     for first in range(0, count, LANES):
@@ -226,7 +226,7 @@ def _screen(x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: 
 
 @spliced_kernel
 def _settle(
-    x: Floats, row: int, centers: _Centers, bounds: Floats, standing: Floats, place: int
+    x: Floats, row: Index, centers: _Centers, bounds: Floats, standing: Floats, place: int
 ) -> None:
     """Decide a close call by exact distances to every group that may hold the nearest centre."""
     groups, bits = len(bounds) - 1, centers.group_bits

@@ -56,7 +56,7 @@ def _optimal_cuts(values: Floats, mass: Floats, k: int, progress: Progress) -> I
     n = len(values)
     sums = np.zeros((n + 1, 6))
     _accumulate(values, mass, int(np.searchsorted(values, 0)), sums)
-    least, last_mean, last_cut = np.empty(n + 1), np.empty(n + 1), np.empty(n + 1, np.int32)
+    least, last_mean, last_cut = np.empty(n + 1), np.empty(n + 1), np.empty(n + 1, np.int64)
 
     def buy(price: float) -> _Runs:
         least.fill(np.inf)
@@ -202,7 +202,7 @@ def _cheapest_runs(
 
     count, cost, stop = 0, 0.0, n
     while stop:
-        least[count], start = stop, np.int64(last_cut[stop])
+        least[count], start = stop, last_cut[stop]
         count, cost, stop = count + 1, cost + _describe(sums, start, stop)[2], start
     least[count] = 0
     return count, cost

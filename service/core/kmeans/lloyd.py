@@ -129,7 +129,7 @@ class Lloyd:
 
     def _start(self, centers: Floats) -> None:
         self._labeller: Labeller | ElkanLabeller
-        if self._keep_bounds and bounds_every_center(*self._x.shape, len(centers)):
+        if self._keep_bounds and bounds_every_center(len(self._x), centers.shape[1], len(centers)):
             self._labeller = ElkanLabeller(self._x, centers)
         else:
             self._labeller = Labeller(self._x, centers, keep_bounds=self._keep_bounds)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.hartigan import shift_mean
 from service.core.kmeans.labelling import Labeller
@@ -23,7 +23,7 @@ def merge_down(centers: Floats, mass: Floats, k: int) -> Floats:
 
 
 @inline_kernel
-def _rise(centers: Floats, mass: Floats, one: int, other: int) -> float:
+def _rise(centers: Floats, mass: Floats, one: int, other: Index) -> float:
     """What merging two clusters adds to the cost."""
     both = mass[one] + mass[other]
     share = mass[one] / both if both > 0 else 0.0

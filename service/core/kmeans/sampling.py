@@ -32,7 +32,7 @@ def draw_evenly(n: int, weights: Floats | None, size: int, random: np.random.Gen
     if weights is None:
         return np.ceil(marks * n).astype(np.int64) - 1
     cumulative = np.cumsum(weights)
-    return np.searchsorted(cumulative, marks * cumulative[-1])
+    return np.asarray(np.searchsorted(cumulative, marks * cumulative[-1]))
 
 
 def even_sample(x: Floats, rows: Ints) -> Sample:

@@ -213,7 +213,7 @@ def _squared_norms(tile: Floats, d: int) -> Any:
 
 
 @inline_kernel
-def _margins(norm: Any, d: int, mask: int) -> Any:
+def _margins(norm: Any, d: int, mask: Any) -> Any:
     """For rows of this squared length: a score's relative and absolute error, and a distance's.
 
     A sum of m terms errs by at most m roundings of their size. In the product form that size is

@@ -14,7 +14,9 @@ def random_rows(n: int, weights: Floats | None, k: int, random: np.random.Genera
     """`k` rows drawn by weight, none twice unless fewer have any weight."""
     if weights is None:
         return random.choice(n, k, replace=k > n)
-    return random.choice(n, k, replace=k > np.count_nonzero(weights), p=weights / weights.sum())
+    return random.choice(
+        n, k, replace=k > int(np.count_nonzero(weights)), p=weights / weights.sum()
+    )
 
 
 def plus_plus(x: Floats, weights: Floats | None, k: int, random: np.random.Generator) -> Ints:
@@ -50,7 +52,7 @@ def far_rows(
 
 def _draw(cumulative: Floats, count: int, random: np.random.Generator) -> Ints:
     """Rows drawn with replacement, in proportion to the steps of `cumulative`."""
-    return np.searchsorted(cumulative, (1 - random.random(count)) * cumulative[-1])
+    return np.asarray(np.searchsorted(cumulative, (1 - random.random(count)) * cumulative[-1]))
 
 
 @lean_kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.kmeans.exact import LANES, squared_distance
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
@@ -91,7 +91,7 @@ class Totals:
 
 @inline_kernel
 def _add_row(
-    x: Floats, row: int, weight: float, centers: Floats, center: int, sums: Floats
+    x: Floats, row: int, weight: float, centers: Floats, center: Index, sums: Floats
 ) -> float:
     """Add a row to a cluster's sums, or take it out by a negative weight. Returns its distance²."""
     d = x.shape[1]
