@@ -47,7 +47,7 @@ def _estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
     listed = min(shape.rows * 16, neighbors) + min(neighbors, 2**22 + 1024 * parameters.min_samples)
     # For long lists, each thread may instead hold two copies of the rows that it measures.
     candidates = 2 * min(shape.rows, 200 * parameters.min_samples) * (row_bytes(shape) + 12)
-    memory = tree.memory_bytes + 12 * listed + 2 * candidates * (parameters.min_samples > 100)
+    memory = tree.memory_bytes + 12 * listed + 2 * candidates * (parameters.min_samples > 64)
     return replace(tree, memory_bytes=memory, seconds=tree.seconds + 5e-8 * neighbors)
 
 

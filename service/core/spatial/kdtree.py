@@ -147,7 +147,7 @@ def _halve(tree: KdTree, axis: int, start: int, stop: int, keys: Floats, sources
     """Reorder the positions so that the half with the lesser values on `axis` comes first."""
     for at in range(len(keys)):
         sources[at] = at
-    _select_median(tree.columns[axis, start:stop], sources)
+    select_least(tree.columns[axis, start:stop], sources, len(keys) // 2)
     for other in range(len(tree.columns)):
         if other != axis:
             _permute(tree.columns[other, start:stop], sources, keys)
@@ -164,11 +164,11 @@ def _permute(values: Floats, sources: Ints, scratch: Floats) -> None:
 
 
 @spliced_kernel
-def _select_median(keys: Floats, sources: Ints) -> None:
-    """Quickselect: move the lesser half of `keys` to the front, and `sources` along with them."""
-    low, high, middle = 0, len(keys), len(keys) // 2
+def select_least(keys: Floats, sources: Ints, count: int) -> None:
+    """Quickselect: move the `count` least `keys` to the front, and `sources` along with them."""
+    low, high = 0, len(keys)
     state = 1
-    while low < middle < high:
+    while low < count < high:
         # Scattered pivots keep sorted and periodic input from the quadratic case.
         state = (state * 1103515245 + 12345) & 0x7FFFFFFF
         offset = (state * ((high - low) // 3)) >> 31
@@ -177,7 +177,7 @@ def _select_median(keys: Floats, sources: Ints) -> None:
         split = _partition(keys, sources, low, high, pivot, False)
         if split == low:
             low = _partition(keys, sources, low, high, pivot, True)
-        elif split <= middle:
+        elif split <= count:
             low = split
         else:
             high = split

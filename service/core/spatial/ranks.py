@@ -14,9 +14,11 @@ from service.core.distance.panels import aligned_empty, fill_tile, padded, to_pa
 from service.core.distance.space import SQUARED, coordinate_space
 from service.core.progress import Progress
 from service.core.runtime import parallel
-from service.core.spatial.kdtree import KdTree
+from service.core.runtime.compiler import lean_kernel
+from service.core.spatial.kdtree import KdTree, select_least
 
 _STRIP_CELLS = 2**17
+_ROUNDING = 1e-9
 
 
 class RankedDistances:
@@ -67,9 +69,33 @@ class RankedDistances:
         panels, count = to_panels(self._space.rows.take(points, axis=0)), len(points)
         start, stop = int(self._starts[cell]), int(self._stops[cell])
         tile = aligned_empty(max(1, min(stop - start, _STRIP_CELLS // count)), padded(count))
+        sources = np.empty(count, np.uint32)
         for first in range(start, stop, len(tile)):
             last = min(first + len(tile), stop)
             fill_tile(self._space, first, last, panels, 0, count, tile)
-            distances = tile[: last - first, :count]
-            distances.partition(self._rank - 1, axis=1)
-            squares[first:last] = distances[:, self._rank - 1]
+            steps = np.linalg.norm(np.diff(self._space.rows[first:last], axis=0), axis=1)
+            _select(tile, steps, sources, self._rank, squares[first:last])
+
+
+@lean_kernel
+def _select(tile: Floats, steps: Floats, sources: Ints, rank: int, squares: Floats) -> None:
+    """Set `squares` to the `rank`-th least of the first `len(sources)` cells in each tile row.
+
+    That distance differs between two rows by no more than the step between them, so only the cells
+    in a shell around the previous row's answer need to be ordered. Overwrites the tile.
+    """
+    inner, outer = 0.0, np.inf
+    for row in range(len(squares)):
+        if row:
+            radius, step = np.sqrt(squares[row - 1]), steps[row - 1]
+            step += _ROUNDING * (radius + step)
+            inner, outer = max(0.0, radius - step) ** 2, (radius + step) ** 2
+        cells, inside, in_shell = tile[row], 0, np.uint64(0)
+        for at in range(len(sources)):
+            cell = cells[in_shell] = cells[at]
+            inside += cell < inner
+            in_shell += np.uint64((cell >= inner) & (cell <= outer))
+        select_least(cells[:in_shell], sources, rank - inside)
+        squares[row] = 0
+        for at in range(rank - inside):
+            squares[row] = max(squares[row], cells[at])

@@ -18,7 +18,7 @@ from service.core.spatial.ranks import RankedDistances
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, insert, nearest
 
-_LONG_LIST = 100
+_LONG_LIST = 64
 _LISTED_AT_ONCE = 2**22
 _FEWEST_QUERIES = 1024
 _STRIP_CELLS = 2**19
