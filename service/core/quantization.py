@@ -40,7 +40,10 @@ def train(
     def fit(subspace: int, columns: slice) -> Assignment:
         watch = progress if subspaces == 1 else unwatched
         block = np.ascontiguousarray(x[:, columns])
-        found = kmeans(block, k, effort=effort, seed=seed + subspace, progress=watch)
+        steps, tol = _polish(len(block), block.shape[1], k) if effort == "fast" else (None, None)
+        found = kmeans(
+            block, k, effort=effort, max_iter=steps, tol=tol, seed=seed + subspace, progress=watch
+        )
         size = sizes[subspace] = len(found.centers)
         entries[:size, columns], entries[size:, columns] = found.centers, found.centers[0]
         progress(next(finished) / subspaces)
@@ -74,6 +77,15 @@ def histograms(codes: Ints, k: int, groups: Ints, group_count: int) -> Ints:
     for subspace, its_codes in enumerate(codes.T):
         counts[:, subspace] = np.bincount(first_bins + its_codes, minlength=bins)[k:].reshape(-1, k)
     return counts.reshape(group_count, codes.shape[1] * k)
+
+
+def _polish(n: int, width: int, k: int) -> tuple[int | None, float | None]:
+    """Lloyd's steps and tolerance beyond those of `fast`, where few rows per entry make them cheap.
+
+    They matter most in wide subspaces, where a sample fixes an entry least well.
+    """
+    steps = min(10, int(min(width, 32) / 8 * (1000 * k / n) ** 2))
+    return (steps, 5e-4) if steps > 1 else (None, None)
 
 
 def _code_type(k: int) -> np.dtype[np.unsignedinteger]:

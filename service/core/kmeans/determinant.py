@@ -54,7 +54,9 @@ def least_determinant(
         axes = _invariant_axes(sphered)
         sphering, z = sphering @ axes, sphered @ axes
         share = np.clip(_AMPLE_WORK / (z.size * (z.shape[1] + k)), 0.25, 1)
-        labels = _best_start(z, k, math.ceil(share * _STARTS[effort]), random, stage(progress, 0, 0.5))
+        labels = _best_start(
+            z, k, math.ceil(share * _STARTS[effort]), random, stage(progress, 0, 0.5)
+        )
         groups = moments(sample, labels, labels.max() + 1, pooled=True)
         measure = Measure("mahalanobis", 0.0, measure.origin, _whitening(groups, sphering)[0])
         means = groups.means[np.arange(k) % len(groups.means)]  # Repeats are moved or dropped.
