@@ -28,7 +28,8 @@ class FoldedTree:
 def fold(model: Model) -> FoldedTree:
     """The whole of a small tree, or the last merges of a large one.
 
-    Rows in no cluster tend to join last and would fill a folded tree, so it leaves them out.
+    Where there is noise, the last merges only add stray rows one by one. So a folded tree then
+    leaves the noise out, and shows how the clusters join.
     """
     from service.core.trees.dendrogram import leaf_spans
 
@@ -51,7 +52,9 @@ def fold(model: Model) -> FoldedTree:
         # Merges between clusters come first, since a density method may make them low down.
         borders = np.cumsum(np.diff(labels[shown], prepend=0) != 0)
         is_between = borders[before[first[merges]]] < borders[before[last[merges]] - 1]
-        ranked = np.concatenate([merges[~is_between], merges[is_between]])
+        ranked = merges[is_between]
+        if shown.all() or not len(ranked):
+            ranked = np.concatenate([merges[~is_between], ranked])
         merges = np.sort(ranked[1 - _FOLDED_TIPS :])
 
     leaf_at = np.empty(count, np.intp)

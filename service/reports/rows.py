@@ -70,9 +70,7 @@ class Rows:
             assert drawn is not None
             order = np.argsort(drawn.rows)
             rows, weights = drawn.rows[order], drawn.weights[order]
-        preparation, x = self.model.preparation, self.table.matrix
-        if preparation.encoding != "distances":
-            x = preparation.sample(self.table, None if len(rows) == len(strata) else rows)
+        x = self.model.preparation.sample(self.table, None if len(rows) == len(strata) else rows)
         return Sample(rows, self.labels[rows], weights, x, total)
 
     def space(self, sample: Sample) -> Space:

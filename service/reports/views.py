@@ -38,13 +38,16 @@ class View:
     cell_scale: Floats | None = None  # (2,) divides the axes so that the nearest centre wins
 
 
-def view_of(rows: Rows, columns: list[str]) -> View:
-    """The view on the named columns or, given none, the one that shows the most."""
+def view_of(rows: Rows, columns: list[str], reads_cells: bool = False) -> View:
+    """The view on the named columns or, given none, the one that shows the most.
+
+    A caller that `reads_cells` of the sample one by one gets a small one even for a histogram.
+    """
     model, preparation = rows.model, rows.model.preparation
     if not columns and preparation.encoding != "numeric":
         return _with_medoids(_principal_coordinates(rows), model)
-    is_line = len(columns or preparation.features) == 1
-    sample = rows.sample(rows.most_rows(_MOST_COUNTED if is_line else _MOST_POINTS, _MOST_VALUES))
+    is_large = len(columns or preparation.features) == 1 and not reads_cells
+    sample = rows.sample(rows.most_rows(_MOST_COUNTED if is_large else _MOST_POINTS, _MOST_VALUES))
     varying = []
     if preparation.encoding == "numeric" and len(sample.rows):
         varying = [preparation.features[i] for i in np.flatnonzero(np.ptp(sample.x, axis=0))]

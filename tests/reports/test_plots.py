@@ -185,6 +185,18 @@ def test_a_folded_tree_shows_every_dense_cluster_and_no_noise():
     assert folded.cut is None
 
 
+def test_the_curve_has_a_panel_for_each_criterion_with_the_choice_marked():
+    subject = fitted("choose-k", blobs(90, 2), k_max=6)
+    chart, curve = CHARTS["curve"](subject), subject.members["curve"]
+    assert "k = 3 is chosen" in chart.title
+    panels = {axes.get_title("left").partition(" (")[0]: axes for axes in chart.figure.axes}
+    for title, member in (("Cost", "cost"), ("Silhouette", "silhouette")):
+        line, *_, choice = panels[title].lines
+        expected = np.array([(point["k"], point[member]) for point in curve], float)
+        np.testing.assert_array_equal(line.get_xydata(), expected)
+        np.testing.assert_array_equal(choice.get_xydata(), expected[2:3])
+
+
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_callers_text_stays_text():
     names = ["<script>alert(1)</script>", "$x$", "$\\frac{$", "收入 \x01" + "ü" * 300]

@@ -115,8 +115,8 @@ def _choice(subject: Subject) -> list[str]:
     if not (curve := members.get("curve")):
         return []
     rule = CRITERIA.get(members.get("criterion", ""))
-    tried = f"Of the numbers of clusters tried, from {curve[0]['k']:,} to {curve[-1]['k']:,}, "
-    tried += f"{members['k']:,} is best" + (f" by this criterion: {rule[0]}." if rule else ".")
+    tried = f"From {curve[0]['k']:,} to {curve[-1]['k']:,} clusters were tried, and "
+    tried += f"{members['k']:,} did best" + (f" by the criterion “{rule[0]}”." if rule else ".")
     if members.get("clear", True):
         return [tried, "The data supports that choice."]
     return [tried, "The data does not clearly support that choice, so do not lean on it."]

@@ -140,7 +140,7 @@ def _figures(subject: Subject) -> Grid:
 
 def _centers(subject: Subject) -> Grid | None:
     model = subject.model
-    if not (model.has("centers") and model.has("sizes")):
+    if not (model.has("centers") and model.preparation.encoding == "numeric"):
         return None
     features, clusters = model.preparation.features, largest_clusters(model, _MOST_COLUMNS)
     centers = model.array("centers")[clusters, :_MOST_LINES]

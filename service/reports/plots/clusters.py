@@ -15,7 +15,8 @@ def clusters_chart(
     subject: Subject, x: str | None = None, y: str | None = None, color: str | None = None
 ) -> Chart:
     """`x` and `y` name the columns on the axes, and `color` one with known classes."""
-    view = view_of(subject.rows, [name for name in (x, y) if name is not None])
+    columns = [name for name in (x, y) if name is not None]
+    view = view_of(subject.rows, columns, reads_cells=color is not None)
     if color is None:
         groups = by_cluster(subject, view.sample.labels)
     else:

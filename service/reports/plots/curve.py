@@ -31,16 +31,16 @@ def curve_chart(subject: Subject) -> Chart:
     columns = min(2, max(1, len(shown)))
     lines = max(1, -(-len(shown) // columns))
     verdict = "is chosen" if members.get("clear", True) else "is chosen, but not clearly"
-    chart = Chart(f"How many clusters? k = {chosen:,} {verdict}", 0.5 + 1.75 * lines)
-    if criterion := CRITERIA.get(members.get("criterion", "")):
-        chart.notes.append(f"The dashed line marks the choice, made by: {criterion[0]}.")
+    chart = Chart(f"How many clusters? k = {chosen:,} {verdict}", 0.5 + 1.8 * lines)
+    if members.get("criterion") in shown:
+        chart.notes.append("The dashed line marks the choice. The deciding criterion is in bold.")
     if any(point.get("degenerate") for point in curve):
         chart.notes.append("Crosses are fits that collapsed, and could not be chosen.")
     for place, name in enumerate(shown, 1):
         axes = chart.figure.add_subplot(lines, columns, place)
         _draw_panel(axes, curve, name, chosen)
         weight = "bold" if name == members.get("criterion") else "normal"
-        axes.set_title("{} ({})".format(*CRITERIA[name]), weight=weight, size=8.5, pad=11)
+        axes.set_title("{} ({})".format(*CRITERIA[name]), weight=weight, size=8.5)
         is_lowest = place > len(shown) - columns
         name_axis(axes.xaxis, "Number of clusters, k" if is_lowest else "", whole=True)
     return chart
