@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.algorithms.model import Model
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Bools, Floats, Ints
 
 _MOST_WHOLE_LEAVES = 60
 _FOLDED_TIPS = 32
@@ -35,49 +35,53 @@ def fold(model: Model) -> FoldedTree:
 
     dendrogram, order = model.array("dendrogram"), model.array("leaf_order")
     starts, spans = leaf_spans(dendrogram)
-    count = len(order)
-    labels, sizes = np.full(count, -1), np.ones(count, np.int64)  # both in leaf order
+    count, heights = len(order), dendrogram[:, 2]
+    labels, sizes = np.full(count, -1), np.ones(count, np.int32)  # both in leaf order
     if model.header.tree_of_clusters:
         labels, sizes = order, model.array("sizes")[order]
     elif model.has("labels"):
-        labels = model.array("labels")[order]
+        labels = model.array("labels").take(order)
+    leaves = np.empty(count, np.int32)
+    leaves[starts[:count]] = np.arange(count, dtype=np.int32)
+    splits = starts.take(dendrogram[:, 1].astype(np.intp))  # where each second child begins
 
-    is_large = count > _MOST_WHOLE_LEAVES
-    shown = labels >= 0 if is_large and labels.max() >= 0 else np.ones(count, np.bool_)
-    before = np.concatenate([[0], np.cumsum(shown)])
-    splits = starts[dendrogram[:, 1].astype(np.intp)]  # where each merge's second child begins
-    first, last = starts[count:], starts[count:] + spans[count:]
-    merges = np.flatnonzero((before[first] < before[splits]) & (before[splits] < before[last]))
+    is_large, has_noise = count > _MOST_WHOLE_LEAVES, labels.min() < 0 <= labels.max()
+    if is_large and has_noise:
+        shown = labels >= 0
+        before = np.concatenate([[0], np.cumsum(shown)])
+        first, last = before[starts[count:]], before[starts[count:] + spans[count:]]
+        splits = before[splits]
+        kept = (first < splits) & (splits < last)  # both children hold a clustered row
+        splits, heights = splits[kept], heights[kept]
+        labels, sizes, leaves = labels[shown], sizes[shown], leaves[shown]
+
+    is_between = (labels[:-1] != labels[1:]).take(splits - 1)
+    cut = None if has_noise or model.header.tree_of_clusters else _cut(heights, is_between)
     if is_large:
         # Merges between clusters come first, since a density method may make them low down.
-        borders = np.cumsum(np.diff(labels[shown], prepend=0) != 0)
-        is_between = borders[before[first[merges]]] < borders[before[last[merges]] - 1]
-        ranked = merges[is_between]
-        if shown.all() or not len(ranked):
-            ranked = np.concatenate([merges[~is_between], ranked])
+        ranked = np.flatnonzero(is_between)
+        if not (has_noise and len(ranked)):
+            ranked = np.concatenate([np.flatnonzero(~is_between), ranked])
         merges = np.sort(ranked[1 - _FOLDED_TIPS :])
+        splits, heights = splits[merges], heights[merges]
 
-    leaf_at = np.empty(count, np.intp)
-    leaf_at[starts[:count]] = np.arange(count)
-    bounds = np.sort(before[splits[merges]])
-    tips = np.concatenate([[0], bounds])
-    lowest = np.minimum.reduceat(labels[shown], tips)
+    tips = np.concatenate([[0], np.sort(splits)])
+    lowest = np.minimum.reduceat(labels, tips)
     return FoldedTree(
-        leaves=np.where(np.diff(tips, append=before[-1]) == 1, leaf_at[shown][tips], -1),
-        sizes=np.add.reduceat(sizes[shown], tips),
-        labels=np.where(lowest == np.maximum.reduceat(labels[shown], tips), lowest, -1),
-        gaps=np.searchsorted(bounds, before[splits[merges]]),
-        heights=dendrogram[merges, 2],
+        leaves=np.where(np.diff(tips, append=len(leaves)) == 1, leaves[tips], -1),
+        sizes=np.add.reduceat(sizes, tips),
+        labels=np.where(lowest == np.maximum.reduceat(labels, tips), lowest, -1),
+        gaps=np.searchsorted(tips, splits) - 1,
+        heights=heights,
         leaf_count=count,
-        hidden_noise=count - int(before[-1]),
-        cut=None if model.header.tree_of_clusters else _cut(dendrogram[:, 2], splits, labels),
+        hidden_noise=count - len(leaves),
+        cut=cut,
     )
 
 
-def _cut(heights: Floats, splits: Ints, labels: Ints) -> float | None:
+def _cut(heights: Floats, is_between: Bools) -> float | None:
     """Midway between the merges within clusters and those between them, unless they overlap."""
-    between = labels[splits - 1] != labels[splits]
-    if labels.min() < 0 or not between.any():
+    if not is_between.any():
         return None
-    low, high = heights[~between].max(initial=0.0), heights[between].min()
+    low, high = heights[~is_between].max(initial=0.0), heights[is_between].min()
     return float(low + (high - low) / 2) if low <= high else None

@@ -51,4 +51,4 @@ def drawn_rows(chart):
 
 
 def tip_names(chart):
-    return [label.get_text() for label in chart.figure.axes[0].get_yticklabels()]
+    return [label.get_text() for label in chart.figure.axes[0].texts]

@@ -129,7 +129,10 @@ class Chart:
     def save(self, image_format: ImageFormat) -> bytes:
         file = io.BytesIO()
         if image_format == "png":
-            self.figure.savefig(file, format="png", dpi=_PNG_DPI, metadata={"Software": None})
+            quick = {"compress_level": 3}
+            self.figure.savefig(
+                file, format="png", dpi=_PNG_DPI, metadata={"Software": None}, pil_kwargs=quick
+            )
         else:
             unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
             metadata = {**unsigned, "Title": self.title}

@@ -33,8 +33,11 @@ def dendrogram_chart(subject: Subject) -> Chart:
     legend = [(code, name) for code, name in groups.legend if code >= 0 and noun == "row"]
     chart.notes += groups.notes
     chart.add_legend([(Line2D([], [], color=groups.colors[c], lw=2.5), n) for c, n in legend])
-    axes.set_yticks(range(tips), _tip_names(subject, tree, not legend), size=8, color=INK)
-    axes.tick_params(axis="y", length=0)
+    # As plain text, since ticks are slow to make and to lay out.
+    beside = axes.get_yaxis_transform()
+    for tip, name in enumerate(_tip_names(subject, tree, not legend)):
+        axes.text(-0.012, tip, name, transform=beside, size=8, ha="right", va="center_baseline")
+    axes.yaxis.set_visible(False)
     axes.spines.left.set_visible(False)
 
     top = float(tree.heights.max(initial=0.0))
