@@ -14,18 +14,30 @@ from service.core.gaussian.components import (
     covariance_parameters,
     is_diagonal,
 )
-from service.core.gaussian.degeneracy import degenerate_components, has_flat_clusters, variance_floor
+from service.core.gaussian.degeneracy import (
+    degenerate_components,
+    has_flat_clusters,
+    variance_floor,
+)
 from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
 from service.core.gaussian.expectation import place
 from service.core.gaussian.moments import Moments, moments
 from service.core.gaussian.search import BUDGETS, search
 from service.core.gaussian.starts import Seeding, separate_centers, start_from, without_empty
 from service.core.gaussian.subspace import Subspace, find_subspace, whole_space
+from service.core.kmeans import budgets
 from service.core.kmeans.budgets import Effort
 from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
 
-_FEW_CENTERS = 8
+# A start needs a centre in every cluster, but not the last digits of the squared error.
+_BRIEF_KMEANS = replace(budgets.BUDGETS["fast"], passes=20, patience=3, swap_work=2e6)
+_START_EFFORTS: dict[Effort, Effort | budgets.Budget] = {
+    "plain": "plain",
+    "fast": _BRIEF_KMEANS,
+    "balanced": _BRIEF_KMEANS,
+    "thorough": "balanced",
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,10 +108,7 @@ def fit_mixture(
 
 
 def _seeding(x: Floats, k: int, effort: Effort, seed: int, progress: Progress) -> Seeding:
-    """For a few centres, work is better spent on the mixture than on k-means."""
-    if effort in BUDGETS:
-        effort = "fast" if k <= _FEW_CENTERS else "balanced"
-    labels = kmeans(x, k, effort=effort, seed=seed, progress=progress).labels
+    labels = kmeans(x, k, effort=_START_EFFORTS[effort], seed=seed, progress=progress).labels
     return Seeding(*without_empty(labels))
 
 
