@@ -16,9 +16,6 @@ _MOST_POINTS = 20_000
 _MOST_COUNTED = 2**20  # a histogram takes far more rows than a scatter plot
 _MOST_VALUES = 2**22
 _MOST_MEASURED = 5_000  # principal coordinates need each row's distance from every landmark
-_LANDMARKS = 500
-_SEARCH_WIDTH = 16
-_SEARCH_STEPS = 6
 _MOST_EXPLAINED_FEATURES = 60
 _LONGEST_DESCRIPTION = 48
 _ANGULAR = ("cosine", "correlation")
@@ -112,11 +109,13 @@ def _on_columns(rows: Rows, sample: Sample, columns: list[str]) -> View:
 
 
 def _principal_components(rows: Rows, sample: Sample) -> View:
+    from service.core.projection import principal_axes
+
     preparation, is_angular = rows.model.preparation, rows.metric.metric in _ANGULAR
     x = rows.space(sample).rows if is_angular else sample.x
     origin = np.average(x, axis=0, weights=sample.weights)
     centered = x - origin
-    axes, shares = _widest_directions(centered * np.sqrt(sample.weights)[:, None])
+    axes, shares = principal_axes(centered * np.sqrt(sample.weights)[:, None], 2)
 
     centers, covariances = _normals(rows.model)
     if centers is not None:
@@ -133,28 +132,6 @@ def _principal_components(rows: Rows, sample: Sample) -> View:
     return View(sample, centered @ axes, names, description, notes, centers, covariances)
 
 
-def _widest_directions(centered: Floats) -> tuple[Floats, Floats]:
-    """The (d, 2) leading principal axes, and their shares of the variance.
-
-    By subspace iteration (Halko, Martinsson and Tropp, 2011), whose time is linear in d.
-    """
-    centered = centered / (np.abs(centered).max() or 1.0)
-    features = centered.shape[1]
-    basis = np.random.default_rng(0).normal(size=(features, min(features, _SEARCH_WIDTH)))
-    for _ in range(_SEARCH_STEPS):
-        basis = np.linalg.qr(centered.T @ (centered @ basis)).Q
-    within = centered @ basis
-    variances, turn = np.linalg.eigh(within.T @ within)
-    shares = np.maximum(variances[:-3:-1], 0) / (np.vdot(centered, centered) or 1.0)
-    return _pointing_up(basis @ turn[:, :-3:-1]), shares
-
-
-def _pointing_up(axes: Floats) -> Floats:
-    """Settle the sign of each column, which an eigenvector leaves open."""
-    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=0)[None], axis=0)
-    return np.asarray(axes * np.sign(largest))
-
-
 def _loadings(component: int, axis: Floats, features: list[str]) -> str:
     strongest = [i for i in np.argsort(-np.abs(axis))[:3] if abs(axis[i]) >= 0.6 * axis.max()]
     parts = [
@@ -166,28 +143,10 @@ def _loadings(component: int, axis: Floats, features: list[str]) -> str:
 
 
 def _principal_coordinates(rows: Rows) -> View:
-    """Classical scaling of some landmarks, among which every row is then placed.
-
-    After de Silva and Tenenbaum (2004). With every row a landmark, this is Gower's method.
-    """
-    from service.core.distance.tiles import Tiles
+    from service.core.projection import principal_coordinates
 
     sample = rows.sample(rows.most_rows(_MOST_MEASURED, _MOST_VALUES))
-    size = len(sample.rows)
-    points, shares = np.zeros((size, 2)), np.zeros(2)
-    if size > 1:
-        order, landmarks = np.random.default_rng(0).permutation(size), min(size, _LANDMARKS)
-        distances = Tiles(rows.space(sample).take(order)).tile(0, landmarks, 0, size)[:, :size]
-        unit = distances.max() or 1.0
-        squares = (distances / unit) ** 2
-        squares -= squares[:, :landmarks].mean(axis=1, keepdims=True)
-        products = (squares.mean(axis=0) - squares) / 2
-        values, vectors = np.linalg.eigh(products[:, :landmarks])
-        real = values[:-3:-1] > 1e-10 * max(values[-1], 1e-10)
-        leading = np.where(real, values[:-3:-1], 1.0)
-        points[order] = products.T @ _pointing_up(vectors[:, :-3:-1]) * (real * unit / leading**0.5)
-        shares = real * leading / (values[values > 0].sum() or 1.0)
-
+    points, shares = principal_coordinates(rows.space(sample), 2)
     is_given = rows.model.preparation.encoding == "distances"
     source = "the given" if is_given else f"their {metric_name(rows.metric.metric)}"
     names = [f"Coordinate {n} ({percent(s)} of the variation)" for n, s in enumerate(shares, 1)]
