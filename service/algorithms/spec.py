@@ -102,6 +102,7 @@ class Trial:
     rows: int = 200
     width: int = 4
     cells: Literal["numbers", "bits", "labelled"] = "numbers"
+    separation: float = 4.0  # the deviation of the blobs' centres; each blob's own is 1
 
 
 def _as_given(_: Shape, parameters: Parameters) -> Parameters:

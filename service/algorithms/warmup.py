@@ -39,7 +39,7 @@ def trial_data(trial: Trial, dtype: DTypeLike = np.float64, seed: int = 0) -> Fl
     """The matrix that a trial describes."""
     random = np.random.default_rng(seed)
     blobs = random.integers(TRIAL_BLOBS, size=trial.rows)
-    x = random.normal(0, 4, (TRIAL_BLOBS, trial.width))[blobs] + random.normal(
+    x = random.normal(0, trial.separation, (TRIAL_BLOBS, trial.width))[blobs] + random.normal(
         size=(trial.rows, trial.width)
     )
     if trial.cells == "bits":

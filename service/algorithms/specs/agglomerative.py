@@ -164,9 +164,9 @@ SPEC = Spec(
         Trial({"linkage": "centroid", "k": 3}),
         Trial({"linkage": "complete", "metric": "cosine", "k": 3}, rows=300, width=100),
         Trial({"linkage": "single", "metric": "tanimoto", "k": 3}, width=64, cells="bits"),
-        # So many rows on one line are too close together to be screened in float32.
-        Trial({"k": 3}, rows=100_000, width=1),
-        Trial({"linkage": "median", "k": 3}, rows=100_000, width=1),
+        # Groups this far apart are screened in float64.
+        Trial({"k": 3}, rows=600, separation=1e9),
+        Trial({"linkage": "median", "k": 3}, rows=600, separation=1e9),
     ),
     fit=_fit,
     estimate=_estimate,

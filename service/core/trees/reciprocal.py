@@ -96,7 +96,7 @@ def chain_tip(forest: Forest, chain: Ints) -> int:
     `chain` holds its own length and then its clusters.
     """
     while True:
-        tip = chain[chain[0]]
+        tip: int = chain[chain[0]]
         if forest.changed[tip] == GONE:
             if chain[0] > 1:
                 chain[0] -= 1
