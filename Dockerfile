@@ -11,6 +11,9 @@ COPY service service
 RUN uv sync --locked --no-dev --no-editable
 
 FROM python:3.12-slim-bookworm
+# The font draws Chinese, Japanese and Korean names in PNG plots.
+RUN apt-get update && apt-get install -y --no-install-recommends fonts-wqy-microhei \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 clustering \
     && install -d -o clustering /data /kernels
 COPY --from=build /opt/venv /opt/venv

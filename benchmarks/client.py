@@ -26,7 +26,8 @@ class Client:
         if isinstance(content, np.ndarray):
             np.save(buffer := io.BytesIO(), content)
             content = buffer.getvalue()
-        return self.request("POST", "/v1/datasets", content=content, params=query).json()["id"]
+        file = io.BytesIO(content)  # httpx sends a file in chunks, several times faster than bytes
+        return self.request("POST", "/v1/datasets", content=file, params=query).json()["id"]
 
     def run(self, route: str, body: dict, arrays: bool = False) -> "FinishedJob":
         """Submit a job and wait for it to succeed."""

@@ -96,13 +96,13 @@ def kmeans_case(name, path, painters, target):
 CASES = [
     kmeans_case("plot clusters", "plots/clusters.png", [scatter], 2),
     kmeans_case("plot silhouette", "plots/silhouette.png", [silhouette], 2),
-    kmeans_case("plot profile", "plots/profile.png", [profile], 1),
+    kmeans_case("plot profile", "plots/profile.png", [profile], 2),
     kmeans_case("report", "report", [scatter, silhouette, profile], 2),
     Case(
         "plot dendrogram 1M×2",
         lambda inputs: inputs.blobs(1_000_000, 2, K),
         [Peer("SciPy", drawing(dendrogram), convert=ward_tree)],
-        1,
+        2,
         request=fetch("agglomerative", {"k": K}, "plots/dendrogram.png"),
     ),
 ]

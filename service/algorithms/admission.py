@@ -79,7 +79,10 @@ def admit(
             f"Instead, {estimate.alternative}.",
         )
     work = estimate.seconds + preparing_bytes * _PREPARING_SECONDS_PER_BYTE
-    return Admission(parameters, memory_bytes, work, plan.warnings if plan else [], shape, plan)
+    warnings = plan.warnings if plan else []
+    if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
+        warnings = [warning for warning in warnings if warning.code != "dominant_column"]
+    return Admission(parameters, memory_bytes, work, warnings, shape, plan)
 
 
 def check_against(spec: Spec[Any], shape: Shape, parameters: JobParameters) -> JobParameters:

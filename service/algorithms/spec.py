@@ -109,6 +109,10 @@ def _as_given(_: Shape, parameters: Parameters) -> Parameters:
     return parameters
 
 
+def _never(_: JobParameters) -> bool:
+    return False
+
+
 def _numeric(_: TableSummary, __: JobParameters) -> Encoding:
     return "numeric"
 
@@ -136,6 +140,7 @@ class Spec(Generic[Parameters]):
     rows have been dropped."""
 
     encoding: Callable[[TableSummary, Parameters], Encoding] = _numeric
+    ignores_units: Callable[[Parameters], bool] = _never  # so no column can dominate the fit
     kinds: tuple[ModelKind, ...] = ()  # every kind that `fit` may return
     has_centers: bool = False  # so `match_job_id` applies
     reuses_preparation: bool = False  # rows are prepared exactly as `job_id` prepared its own

@@ -125,3 +125,17 @@ def test_what_a_model_cannot_do_is_refused_with_what_can(job):
         job("kmeans", data=groups((0, 3), (9, 3)), k=2, match_job_id=tree)
     with pytest.raises(ProblemError, match="Leave out scale"):
         job("assign", job_id=job("kmeans", data=groups((0, 3)), k=1), data=[[1, 1]], scale="robust")
+
+
+@pytest.mark.parametrize(
+    ("route", "settings", "warned"),
+    [
+        ("kmeans", {"k": 2}, True),
+        ("kmeans", {"k": 2, "scale": "standard"}, False),
+        ("kmedoids", {"k": 2, "metric": "mahalanobis"}, False),
+        ("mvn", {}, False),
+    ],
+)
+def test_a_dominant_column_is_named_only_where_it_sways_the_fit(job, route, settings, warned):
+    model = job(route, data=groups((0, 3), (900, 3)), **settings)
+    assert ("dominant_column" in [warning.code for warning in model.warnings]) == warned

@@ -220,6 +220,7 @@ SPEC = Spec(
     check=check,
     estimate=estimate,
     fit=fit,
+    ignores_units=lambda parameters: parameters.criterion == "determinant",
     kinds=(CENTERS, DIRECTIONS, determinant.WHITENED_CENTERS),
     has_centers=True,
 )

@@ -189,6 +189,7 @@ SPEC = Spec(
     check=check,
     estimate=estimate,
     fit=fit,
+    ignores_units=lambda parameters: parameters.covariance_type != "spherical",
     kinds=(NORMAL, MIXTURE),
     has_centers=True,
 )

@@ -14,11 +14,9 @@ from service.tables.limits import unreadable_file
 from service.tables.messages import quoted
 from service.tables.sheet import Source
 
-# The encodings to choose from, each with a handicap on the library's measure of garbled text.
-# Without one, it takes a few Western accents for Cyrillic or Chinese, even in valid UTF-8.
-_HANDICAPS = {"utf_8": -1.0, "utf_16": -1.0, "utf_32": -1.0, "cp1252": 0.0, "latin_1": 0.9}
-_HANDICAPS |= dict.fromkeys(["cp1251", "cp932", "gb18030"], 0.6)
-_HANDICAPS |= dict.fromkeys(["utf_16_le", "utf_16_be"], 1.0)
+# Offered more code pages, the library takes a few Western accents for Cyrillic or Chinese.
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # their line ends hold a zero byte
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 14
 
@@ -27,16 +25,12 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
     """The source in UTF-8, perhaps with a byte-order mark, and a warning if that took a guess."""
     encoding, warnings = source.options.encoding, []
     if encoding is None:
-        matches = from_bytes(
-            _sample(source.path), cp_isolation=list(_HANDICAPS), threshold=math.inf
-        )
-        if not matches:
+        sample = _sample(source.path)
+        candidates = _NARROW + _WIDE if 0 in sample else _NARROW
+        match = from_bytes(sample, cp_isolation=candidates, threshold=math.inf).best()
+        if match is None:
             raise unreadable_file("a table", "it is not text in a usual encoding")
-        encoding = min(
-            (match.chaos + _HANDICAPS[name], rank, name)
-            for rank, match in enumerate(matches)
-            for name in match.could_be_from_charset
-        )[-1]
+        encoding = match.encoding
         if not encoding.startswith("utf"):
             message = (
                 f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "
