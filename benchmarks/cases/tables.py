@@ -25,8 +25,7 @@ def _pandas():
 def _upload(name, data) -> Case:
     def request(client: Client, x: np.ndarray):
         content = _as_csv(x)
-        # As a file: httpx copies what is left of one large `bytes` after every send.
-        return lambda: client.request("POST", "/v1/datasets", content=io.BytesIO(content))
+        return lambda: client.upload(content)
 
     def read(content: bytes, _):
         return _pandas().read_csv(io.BytesIO(content))

@@ -15,7 +15,7 @@ from service.tables.messages import quoted
 from service.tables.sheet import Source
 
 # Offered more code pages, the library takes a few Western accents for Cyrillic or Chinese.
-_NARROW = ["utf_8", "cp1252"]
+_NARROW = ["utf_8", "cp1252", "latin_1"]
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # their line ends hold a zero byte
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 14
