@@ -84,13 +84,21 @@ def labels(service: RunningService, _: float) -> Iterator[str]:
 
 
 def throughput(service: RunningService, scale: float) -> Iterator[str]:
-    """Also whether memory stays flat, and what a job costs in Redis."""
+    stored = orjson.dumps({"dataset_id": _upload(service, _IRIS), "k": 3, "effort": "fast"})
+    _jobs_per_second(service, 100)
+    for name, body in (("inline", _FAST_JOB), ("as a dataset", stored)):
+        rate = _jobs_per_second(service, int(2000 * scale), body)
+        yield f"iris {name}, {_CALLERS} callers: {rate:.0f} jobs a second"
+
+
+def endurance(service: RunningService, scale: float) -> Iterator[str]:
+    """Whether memory stays flat, and what a job costs in Redis."""
     count = int(4000 * scale)
     with redis.Redis.from_url(_redis_url(service)) as server:
         before = server.info("memory")["used_memory"]
         for done in range(count, 6 * count, count):
-            rate = _jobs_per_second(service, count)
-            yield f"{rate:.0f} small jobs a second; after {done:,}: {_memory(service)}"
+            _jobs_per_second(service, count)
+            yield f"after {done:,} jobs: {_memory(service)}"
         grown = server.info("memory")["used_memory"] - before
     yield f"Redis per job: {grown / (5 * count):,.0f} bytes"
 
@@ -176,11 +184,11 @@ async def _store_cancelled_copies(service: RunningService, job_id: str, count: i
         await asyncio.gather(*(copy(count // 20) for _ in range(20)))
 
 
-def _jobs_per_second(service: RunningService, count: int) -> float:
+def _jobs_per_second(service: RunningService, count: int, body: bytes = _FAST_JOB) -> float:
     def call(_: int) -> None:
         caller = Caller(service)
         for _ in range(count // _CALLERS):
-            caller.run(_FAST_JOB)
+            caller.run(body)
 
     with ThreadPoolExecutor(_CALLERS) as callers:
         seconds = _seconds(lambda: list(callers.map(call, range(_CALLERS))))
@@ -199,8 +207,11 @@ def _long_jobs(service: RunningService, count: int) -> Iterator[list[str]]:
 
 
 def _noise(service: RunningService, rows: int, width: int) -> str:
-    file = io.BytesIO()
-    np.save(file, np.random.default_rng(0).random((rows, width)))
+    return _upload(service, np.random.default_rng(0).random((rows, width)))
+
+
+def _upload(service: RunningService, x: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), x)
     return str(service.client.post("/v1/datasets", content=file.getvalue()).json()["id"])
 
 
@@ -244,7 +255,7 @@ def _redis_url(service: RunningService) -> str:
 
 
 def main() -> None:
-    measures = (latency, idle, labels, waiting, busy, uploading, throughput, listing)
+    measures = (latency, idle, labels, waiting, busy, uploading, throughput, endurance, listing)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(each.__name__ for each in measures))
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on counts and sizes")
