@@ -37,11 +37,17 @@ class Database:
     async def call(self, operation: str, *arguments: str | bytes | float | None) -> Any:
         """Run one operation atomically. `None` arrives as the empty string."""
         sent = ["" if argument is None else argument for argument in arguments]
+        loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
+        # The last second starts only when this process is awake, so that a stall of our own,
+        # such as parsing a huge body, is not taken for an outage.
+        timer = loop.call_later(PATIENCE_SECONDS - 1, lambda: timeout.reschedule(loop.time() + 1))
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with timeout:
                 return await self._script(args=[operation, *sent])
         except TimeoutError as error:
             raise RedisTimeoutError(f"no answer to {operation}") from error
+        finally:
+            timer.cancel()
 
 
 def paired(flat: Sequence[str]) -> dict[str, str]:

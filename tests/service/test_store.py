@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import subprocess
+import time
 
 import pytest
 import redis
@@ -95,6 +96,21 @@ def test_a_job_is_left_to_a_worker_with_enough_memory(url, tmp_path):
         job_id = await queued_job(store, memory_bytes=500)
         await store.fleet.offer("large", Offer(memory_bytes=2**40, threads=1), seconds=60)
         assert await start(store.attempt("t", job_id)) == "taken"
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_a_frozen_redis_counts_as_down_but_a_stall_of_our_own_does_not(url, tmp_path, monkeypatch):
+    async def use(store):
+        monkeypatch.setattr("service.store.database.PATIENCE_SECONDS", 1.1)
+        reading = asyncio.create_task(store.datasets.find("t", "none"))
+        await asyncio.sleep(0)
+        time.sleep(1.3)
+        assert await reading is None
+        with redis.Redis.from_url(url) as server:
+            server.client_pause(2500)
+        with pytest.raises(redis.TimeoutError):
+            await store.datasets.find("t", "none")
 
     with_store(url, tmp_path / "s", use)
 
