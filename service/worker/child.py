@@ -25,7 +25,7 @@ class Child:
         self._setup = setup
         self._frozen_seconds = frozen_seconds
         self._process: Process | None = None
-        self._outcome: asyncio.Future[Report | None] | None = None
+        self._outcome: asyncio.Future[Report] | None = None
         self._reports = 0
         self.ready = asyncio.Event()
         self.progress = 0.0
@@ -53,19 +53,25 @@ class Child:
                 _log.error("A compute process did not start", extra={"code": process.returncode})
                 await asyncio.sleep(1)
 
-    def run(self, assignment: Assignment) -> asyncio.Future[Report | None]:
-        """The assignment's outcome, or None if the process dies first."""
+    def run(self, assignment: Assignment) -> asyncio.Future[Report]:
+        """The assignment's outcome."""
         outcome = self._outcome = asyncio.get_running_loop().create_future()
         self.progress = 0.0
         if self.ready.is_set():
             self._send(assignment)
         else:
-            self._settle(None)
+            self._settle(Report("crashed"))
         return outcome
+
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            if self._process is not None:
+                return psutil.Process(self._process.pid).memory_info().rss
+        return 0
 
     def kill(self) -> None:
         self.ready.clear()
-        self._settle(None)
+        self._settle(Report("crashed"))
         if self._process is not None:
             with suppress(ProcessLookupError):
                 self._process.kill()
@@ -76,7 +82,7 @@ class Child:
         if not self._process.stdin.is_closing():
             self._process.stdin.write(encode(message))
 
-    def _settle(self, report: Report | None) -> None:
+    def _settle(self, report: Report) -> None:
         if self._outcome is not None:
             self._outcome.set_result(report)
             self._outcome = None

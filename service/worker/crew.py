@@ -22,6 +22,7 @@ class Crew:
         self.children = {lane: Child(setup, frozen_seconds, self._hand_out) for lane in LANES}
         self.stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._busy: set[Child] = set()
+        self._idle: set[Child] = set()  # since `replace_swollen` last looked
         self._waiting: dict[Lane, deque[asyncio.Future[Child | None]]] = {
             lane: deque() for lane in LANES
         }
@@ -43,6 +44,15 @@ class Crew:
                 self._busy.remove(child)
                 self._hand_out()
 
+    async def replace_swollen(self, most_bytes: int = 500 << 20, idle_seconds: float = 5) -> None:
+        """For ever, replace an idle process that has grown: the compiler never returns memory."""
+        while True:
+            self._idle = set(self.children.values()) - self._busy
+            await asyncio.sleep(idle_seconds)
+            for child in self._idle:
+                if child.ready.is_set() and child.resident_bytes() > most_bytes:
+                    child.kill()
+
     def stop(self) -> None:
         self.stopping.set_result(None)
         self._hand_out()
@@ -55,4 +65,5 @@ class Crew:
                     turn.set_result(None)
             if waiting and child.ready.is_set() and child not in self._busy:
                 self._busy.add(child)
+                self._idle.discard(child)
                 waiting.popleft().set_result(child)

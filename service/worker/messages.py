@@ -42,9 +42,13 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """Every line from it. `postponed` means that storage is down, through no fault of the job."""
+    """Every line from it, and what the worker concludes when none comes.
 
-    event: Literal["pulse", "ready", "succeeded", "failed", "postponed"]
+    `postponed`: storage is down. `crashed`: the process died or froze. `interrupted`: the worker
+    is stopping, or the job is no longer its own.
+    """
+
+    event: Literal["pulse", "ready", "succeeded", "failed", "postponed", "crashed", "interrupted"]
     progress: float = 0.0
     warnings: list[dict[str, Any]] | None = None
     problem: dict[str, Any] | None = None

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from docket import Retry
 from redis.exceptions import RedisError
@@ -68,10 +68,10 @@ class Slot:
                 return None if job == "ended" else self._lease_seconds / 2
             else:
                 await self._record(attempt, job, ending)
-                if ending == "postponed":
-                    return 1
-                if ending not in ("crashed", "stopping", "disowned"):
+                if ending.event in ("succeeded", "failed"):
                     return None
+                if ending.event == "postponed":
+                    return 1
 
     async def _claim(self, attempt: Attempt) -> JobRecord | Refusal:
         return await self._insist(
@@ -80,9 +80,7 @@ class Slot:
             )
         )
 
-    async def _supervise(
-        self, child: Child, attempt: Attempt, job: JobRecord
-    ) -> Report | Literal["crashed", "postponed", "disowned", "stopping", "timed out"]:
+    async def _supervise(self, child: Child, attempt: Attempt, job: JobRecord) -> Report:
         outcome = child.run(_assignment(job, attempt))
         disowned = asyncio.create_task(self._beat_while_owner(child, attempt))
         try:
@@ -92,13 +90,10 @@ class Slot:
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if outcome.done():
-                report = outcome.result()
-                if report is None:
-                    return "crashed"
-                return "postponed" if report.event == "postponed" else report
-            if disowned.done():
-                return "disowned"
-            return "stopping" if self._crew.stopping.done() else "timed out"
+                return outcome.result()
+            if disowned.done() or self._crew.stopping.done():
+                return Report("interrupted")
+            return Report("failed", problem=_timeout(job).model_dump())
         finally:
             disowned.cancel()
             if not outcome.done():
@@ -111,26 +106,23 @@ class Slot:
                 if not await attempt.beat(child.progress):
                     return
 
-    async def _record(self, attempt: Attempt, job: JobRecord, ending: Report | str) -> None:
-        if isinstance(ending, Report):
-            report, ending = ending, ending.event
-            if report.problem is None:
-                await self._insist(lambda: attempt.succeed(report.warnings or []))
-            else:
-                await self._insist(lambda: attempt.fail(Problem.model_validate(report.problem)))
-        elif ending == "timed out":
-            await self._insist(lambda: attempt.fail(_timeout(job)))
+    async def _record(self, attempt: Attempt, job: JobRecord, ending: Report) -> None:
+        crashed = ending.event == "crashed"
+        if ending.event == "succeeded":
+            await self._insist(lambda: attempt.succeed(ending.warnings or []))
+        elif ending.event == "failed":
+            await self._insist(lambda: attempt.fail(Problem.model_validate(ending.problem)))
         else:
-            await self._insist(lambda: attempt.release(counts=ending == "crashed"))
+            await self._insist(lambda: attempt.release(counts=crashed))
         _log.log(
-            logging.WARNING if ending == "crashed" else logging.INFO,
+            logging.WARNING if crashed else logging.INFO,
             "Attempt ended",
             extra={
                 "job_id": attempt.job_id,
                 "tenant": job.submission.tenant,
                 "algorithm": job.submission.algorithm,
                 "attempt": job.attempts,
-                "outcome": ending,
+                "outcome": ending.event,
             },
         )
 

@@ -68,6 +68,7 @@ class _Worker:
             consumers = [group.create_task(self._consume(lane)) for lane in LANES]
             chores = [
                 *(group.create_task(child.keep()) for child in self._crew.children.values()),
+                group.create_task(self._crew.replace_swollen()),
                 group.create_task(self._store.keep_up()),
                 group.create_task(self._warm_up()),
             ]
