@@ -21,7 +21,7 @@ class Budget:
     least_rows: int
     passes: float  # the work of breathing, in passes over all rows and centres
     patience: int  # breaths in a row that may fail
-    swap_work: float  # on each of two threads
+    swap_work: float  # on each of two threads, for a few centres; up to four times more for many
     swaps: int  # the most in one chain, as a multiple of k^1.5
     chains: int
     final_steps: int  # of Lloyd's, over all rows
@@ -38,8 +38,8 @@ class Budget:
 
 BUDGETS = {
     "fast": Budget(128, 24576, 2, 1, 1e6, 1, 1, 3, 3e-3, 0),
-    "balanced": Budget(256, 16384, 10, 3, 12e6, 12, 2, MAX_ITER, 1e-6, 50),
-    "thorough": Budget(1024, 65536, 80, 20, 1e9, 200, 8, 1000, 1e-8, 50),
+    "balanced": Budget(256, 16384, 8, 3, 12e6, 12, 2, MAX_ITER, 1e-6, 50),
+    "thorough": Budget(1024, 65536, 150, 20, 1e9, 200, 8, 1000, 1e-8, 50),
 }
 
 
@@ -69,7 +69,8 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     """The most that a fit allocates."""
     per_row = k + 4 if bounds_every_center(n, d, k) else k // max(32, 2048 // d) + 1
     bounds = 0 if effort == "fast" else min(BOUND_BYTES, 4 * n * per_row)
-    total = 36 * n + bounds + 400 * k * (d + 3) + 2**24
+    center_copies = 14 + min(16, n // (32 * k))
+    total = 32 * n + bounds + center_copies * 8 * k * (d + 3) + 2**24
     if budget := BUDGETS.get(effort):
         searched = min(n, 2 * budget.sample_size(k))
         total += 100 * n if d == 1 else searched * (160 + d * itemsize)

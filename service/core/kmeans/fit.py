@@ -1,7 +1,6 @@
 """k-means: the centres that minimise the weighted sum of squared distances to the nearest one."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -134,7 +133,6 @@ def _search(
     centers, distances = lloyd.totals.centers, lloyd.totals.squared_distances
     sample = sensitive_sample(x, weights, lloyd.labels, distances, size, random)
     del lloyd, distances
-    budget = replace(budget, swap_work=budget.swap_work / 2)
     return label_rows(search(sample, centers, budget, work, random, stage(progress, 0.7, 1)))
 
 

@@ -66,9 +66,10 @@ def sensitive_sample(
 
 def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
     """The means of up to `size` small clusters, which are far less noisy than so many rows."""
-    rows = draw_evenly(len(sample.x), sample.weights, 8 * size, random)
-    part = even_sample(sample.x, rows)
-    seeds = part.x[plus_plus(part.x, part.weights, size, random)].astype(np.float64)
+    # Not drawn by weight, because the far rows of a sensitive sample are light.
+    rows = np.unique(draw_evenly(len(sample.x), None, 8 * size, random))
+    picks = plus_plus(sample.x[rows], sample.weights[rows], size, random)
+    seeds = sample.x[rows[picks]].astype(np.float64)
     totals = Totals(sample.x, sample.weights, seeds, nearest_centers(sample.x, seeds).labels)
     return all_rows(totals.means().astype(sample.x.dtype), totals.mass)
 

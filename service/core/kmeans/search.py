@@ -5,6 +5,7 @@ of a summary. Breathing mends many places at once, and serves the rest.
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,9 +19,10 @@ from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 
 _SUMMARY_ROWS = 512
-_SUMMARY_ROWS_PER_CENTER = 10
-_AMPLE_SWAPS_PER_CENTER = 20  # With so many, breathing adds nothing.
-_USEFUL_SWAPS_PER_CENTER = 4
+_SUMMARY_ROWS_PER_CENTER = 8
+_AMPLE_SWAPS_PER_CENTER = 6  # With so many, breathing adds nothing.
+_USEFUL_SWAPS_PER_CENTER = 2
+_MOST_SWAPPED_ROWS = 20_000
 _BREATHING_SHARE = 0.6  # The rest of the work settles what it found.
 _FEW_PASSES = 3  # With less work than this, the search is hasty.
 _HASTY_WORK = 6e7
@@ -42,20 +44,21 @@ def search(
     if k == 1:
         return centers
     swaps_per_center = budget.swap_work / swap_work(n, d, k) / k
-    if swaps_per_center >= _AMPLE_SWAPS_PER_CENTER:
+    if swaps_per_center >= _AMPLE_SWAPS_PER_CENTER and n <= _MOST_SWAPPED_ROWS:
         return _swap(sample, draft_around(sample, centers), budget, random, progress).centers
 
     work += min(budget.swap_work / 2, 20 * work)
     if work < _FEW_PASSES * pass_work(n, d, k):
         return _in_haste(sample, centers, budget.tol, random)
-    rows = min(n // 4, int(_SUMMARY_ROWS * min(1, work / 3 / pass_work(n, d, _SUMMARY_ROWS))))
+    rows = min(n // 4, int(_SUMMARY_ROWS * min(1, work / 2 / pass_work(n, d, _SUMMARY_ROWS))))
     if rows >= _SUMMARY_ROWS_PER_CENTER * k:
         summary, work = summarize(sample, rows, random), work - pass_work(n, d, rows)
         if len(summary.x) > k:
-            centers = _swap(summary, draft_around(summary, centers), budget, random).centers
+            brief = replace(budget, swap_work=min(budget.swap_work, work) / (1 + k / 25))
+            centers = _swap(summary, draft_around(summary, centers), brief, random).centers
     draft, breathing = draft_around(sample, centers), stage(progress, 0, _BREATHING_SHARE)
     draft = breathe(sample, draft, _BREATHING_SHARE * work, budget.patience, random, breathing)
-    if swaps_per_center >= _USEFUL_SWAPS_PER_CENTER:
+    if swaps_per_center >= _USEFUL_SWAPS_PER_CENTER and n <= _MOST_SWAPPED_ROWS:
         return _swap(sample, draft, budget, random, stage(progress, _BREATHING_SHARE, 1)).centers
     return descend(sample, draft, budget.tol / 10, work).centers
 
@@ -83,7 +86,7 @@ def _swap(
     """The best of several chains of swaps, run side by side."""
     k, finished = len(draft.centers), itertools.count(1)
     swaps = int(budget.swaps * max(k**1.5, min(len(sample.x), 1000) / 25))
-    work = budget.swap_work * min(1, 2 / budget.chains)
+    work = budget.swap_work * min(1, 2 / budget.chains) * min(4, 0.8 + k / 25)
 
     def run_chain(stream: np.random.Generator) -> Draft:
         best = swap_search(sample.x, sample.weights, draft, swaps, work, stream)
