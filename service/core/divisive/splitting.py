@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.divisive.sizes import SHARED_VALUES
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.fit import kmeans
@@ -148,9 +148,11 @@ class Splitter:
 
 
 @inline_kernel
-def nearest_guide(x: Floats, row: int, guides: Floats, first: int, last: int) -> tuple[int, float]:
+def nearest_guide(
+    x: Floats, row: Index, guides: Floats, first: Index, last: Index
+) -> tuple[int, float]:
     """The row's nearest of `guides[first:last]`, as `nearest_centers` has it, and its distance²."""
-    best, least = first, np.inf
+    best, least = int(first), np.inf
     for guide in range(first, last):
         distance = squared_distance(x, row, guides, guide)
         best, least = guide if distance < least else best, min(distance, least)
@@ -207,8 +209,8 @@ def _route_rows(
     width = x.shape[1]
     for place in range(len(rows)):
         _fetch_ahead(x, rows, place, len(rows))
-        row = int(rows[place])
-        first = int(sides[place]) if has_sides else 0
+        row = np.int64(rows[place])
+        first = np.int64(sides[place]) if has_sides else 0
         side, distance = nearest_guide(x, row, guides, first, first + 1 if has_sides else len(sums))
         sides[place], distances[place] = side, distance
         at = np.uintp(side)

@@ -5,7 +5,7 @@ Rows are float64 with positive weights. Randomness comes as arrays of uniform `d
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.kmeans.exact import squared_distance
 from service.core.kmeans.hartigan import (
     COST,
@@ -63,7 +63,7 @@ class SmallFit:
 
 @kernel
 def _add_center(
-    x: Floats, weights: Floats, centers: Floats, count: int, distances: Floats, draws: Floats
+    x: Floats, weights: Floats, centers: Floats, count: Index, distances: Floats, draws: Floats
 ) -> bool:
     """One step of greedy k-means++: of the rows drawn, the one that saves most joins `centers`.
 
@@ -98,7 +98,7 @@ def _add_center(
 
 
 @kernel
-def _link(x: Floats, weights: Floats, draft: Draft, count: int) -> int:
+def _link(x: Floats, weights: Floats, draft: Draft, count: Index) -> Index:
     """Link each row to its two nearest of the first `count` centres, and weigh the clusters.
 
     Drops the centres that no row is nearest to, and returns how many are left.
@@ -132,8 +132,8 @@ def _link(x: Floats, weights: Floats, draft: Draft, count: int) -> int:
 
 @kernel
 def _settle(
-    x: Floats, weights: Floats, room: Draft, count: int, columns: Floats, tol: float
-) -> int:
+    x: Floats, weights: Floats, room: Draft, count: Index, columns: Floats, tol: float
+) -> Index:
     """Move single rows among the first `count` centres until a sweep saves `tol` of the cost.
 
     Returns the number of clusters, which is less where a centre drew no row.
@@ -170,19 +170,19 @@ def _settle(
 def _best_of(
     x: Floats, weights: Floats, draft: Draft, columns: Floats, draws: Floats, tol: float,
     best: Floats,
-) -> int:  # fmt: skip
+) -> Index:  # fmt: skip
     """Seed and settle once per start. Writes the `best` centres and returns their number."""
     distances = np.empty(len(x))
     least, found = np.inf, 0
     for start in range(len(draws)):
-        count = np.int64(0)
+        count: Index = np.int64(0)
         while count < len(best) and _add_center(
             x, weights, draft.centers, count, distances, draws[start, count]
         ):
             count += 1
         count = _settle(x, weights, draft, count, columns, tol)
         if draft.ledger[COST] < least * (1 - 1e-9):
-            least, found = draft.ledger[COST], count
+            least, found = draft.ledger[COST], int(count)
             for cluster in range(count):
                 for column in range(x.shape[1]):
                     best[cluster, column] = draft.centers[cluster, column]
@@ -196,7 +196,7 @@ def _grow(
 ) -> None:  # fmt: skip
     """Add a centre, settle and note the cost, until `costs` is full or every row is a centre."""
     distances = np.empty(len(x))
-    count = np.int64(0)
+    count: Index = np.int64(0)
     for step in range(len(costs)):
         if not _add_center(x, weights, draft.centers, count, distances, draws[step]):
             break
