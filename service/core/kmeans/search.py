@@ -42,7 +42,7 @@ def search(
     if k >= n:
         return sample.x.astype(np.float64)
     if k == 1:
-        return centers
+        return draft_around(sample, centers).centers
     swaps_per_center = budget.swap_work / swap_work(n, d, k) / k
     if swaps_per_center >= _AMPLE_SWAPS_PER_CENTER and n <= _MOST_SWAPPED_ROWS:
         return _swap(sample, draft_around(sample, centers), budget, random, progress).centers

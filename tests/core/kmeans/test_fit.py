@@ -137,6 +137,12 @@ def test_each_blob_of_a_grid_gets_one_centre(width, dtype):
         assert (cdist(grid, centers).min(axis=1) < 1.5).all()
 
 
+@every_effort
+def test_one_centre_is_the_mean(effort):
+    x = np.array([[-1.0, 0], [1, 0], *[[0, 0.001]] * 20])
+    np.testing.assert_allclose(kmeans(x, 1, effort=effort).centers[0], x.mean(axis=0), atol=1e-15)
+
+
 def test_the_published_optima_of_iris_are_reached():
     costs = [kmeans(IRIS, k).cost for k in range(2, 11)]
     np.testing.assert_allclose(costs, IRIS_OPTIMA, rtol=1e-5)
