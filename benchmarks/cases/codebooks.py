@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.case import Case, Peer
-from service.algorithms.curve import reference_rows
+from service.algorithms.specs.choose_k_curve import reference_rows
 from service.core.choosing.gap import reference_count
 
 

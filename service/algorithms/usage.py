@@ -10,7 +10,7 @@ from service.algorithms.catalog import CATALOG, KINDS
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
 from service.algorithms.roles import Frame, renumber
-from service.algorithms.running import naming_rows
+from service.algorithms.steps.running import naming_rows
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.contract.usage import DecodeRequest

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from service.algorithms import usage
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
-from service.algorithms.running import run
 from service.algorithms.spec import Spec, Trial
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.core.arrays import Floats
 from service.tables.inline import matrix_table

@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from service.algorithms.admission import Admission, Limits, admit
 from service.algorithms.model import Model
 from service.algorithms.spec import Spec
+from service.algorithms.steps.admission import Admission, Limits, admit
 from service.api.services import Call, model_key
 from service.contract.dataset import TableSummary
 from service.contract.parameters import InlineRows, JobParameters

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from service.algorithms.metrics import MetricParameters, stored_measure
+from service.algorithms.common.metrics import MetricParameters, stored_measure
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
 from service.core.distance.space import Space

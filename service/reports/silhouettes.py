@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.algorithms.metrics import pair_seconds
+from service.algorithms.common.metrics import pair_seconds
 from service.algorithms.model import Model
 from service.algorithms.spec import Shape
 from service.core.arrays import Floats, Ints

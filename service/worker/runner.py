@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import orjson
 
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
-from service.algorithms.running import run
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
 from service.core.progress import Progress

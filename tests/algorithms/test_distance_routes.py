@@ -7,9 +7,9 @@ from sklearn import metrics
 from sklearn.datasets import load_iris
 
 from service.algorithms import usage
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
-from service.algorithms.running import run as run_job
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run as run_job
 from service.contract.dataset import ReadOptions
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from service.algorithms import usage
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
-from service.algorithms.running import run
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.tables.inline import inline_table

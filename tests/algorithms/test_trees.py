@@ -10,10 +10,10 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
 
 from service.algorithms import usage
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
-from service.algorithms.running import run
 from service.algorithms.specs.agglomerative import Linkage
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
 from service.algorithms.warmup import run_on_matrix
 from service.contract.problem import ProblemError
 from service.tables.inline import inline_table, matrix_table

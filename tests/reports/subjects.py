@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 from matplotlib.colors import to_hex
 
-from service.algorithms.admission import Limits
 from service.algorithms.catalog import CATALOG
-from service.algorithms.running import run
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.reports.subject import Subject
 from service.tables.inline import inline_table, matrix_table

@@ -1,24 +1,22 @@
-"""The `agglomerative` route."""
+"""`agglomerative`: merge the nearest clusters until one is left."""
 
 import math
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from service.algorithms.metrics import (
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     has_means,
     metric_encoding,
     pair_seconds,
     require_means,
-    row_bytes,
     space_bytes,
     space_of,
 )
+from service.algorithms.common.row_trees import row_tree_fit, searching_estimate, spanning_estimate
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.contract.base import Notice
-from service.core.arrays import Floats
 from service.core.progress import Progress
 
 Linkage: TypeAlias = Literal[
@@ -26,7 +24,6 @@ Linkage: TypeAlias = Literal[
 ]
 
 _ON_CENTERS = ("ward", "centroid", "median")
-_ON_COORDINATES = ("euclidean", "mahalanobis", "cosine", "correlation")
 
 
 class AgglomerativeParameters(MetricParameters):
@@ -49,7 +46,7 @@ class AgglomerativeParameters(MetricParameters):
         return self
 
 
-def _check(shape: Shape, parameters: AgglomerativeParameters) -> AgglomerativeParameters:
+def check(shape: Shape, parameters: AgglomerativeParameters) -> AgglomerativeParameters:
     check_metric(shape, parameters)
     linkage = parameters.linkage or ("ward" if has_means(shape, parameters) else "average")
     if linkage in _ON_CENTERS:
@@ -58,32 +55,11 @@ def _check(shape: Shape, parameters: AgglomerativeParameters) -> AgglomerativePa
     return parameters.model_copy(update={"linkage": linkage})
 
 
-def spanning_estimate(shape: Shape, parameters: MetricParameters) -> Estimate:
-    """What a spanning tree and its dendrogram take."""
-    rows = shape.rows
-    euclidean = parameters.metric in _ON_COORDINATES or parameters.p == 2
-    if shape.encoding == "numeric" and euclidean:
-        neighbor_bytes = 24 * min(16, max(3, shape.width))
-        return _searching_estimate(shape, parameters, 3.5, 190 + neighbor_bytes)
-    memory = space_bytes(shape, parameters, copies=4) + 200 * rows
-    return Estimate(memory, rows**2 / 2 * pair_seconds(shape, parameters))
-
-
-def _searching_estimate(
-    shape: Shape, parameters: MetricParameters, copies: float, bytes_per_row: int
-) -> Estimate:
-    rows = shape.rows
-    compared = min(rows, 200 * 2 ** min(shape.width, 30))
-    seconds = rows * (2e-6 + 1.5 * compared * pair_seconds(shape, parameters))
-    memory = rows * int(copies * row_bytes(shape) + bytes_per_row)
-    return Estimate(space_bytes(shape, parameters, copies=0) + memory, seconds)
-
-
-def _estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
+def estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
     if parameters.linkage == "single":
         return spanning_estimate(shape, parameters)
     if parameters.linkage in _ON_CENTERS:
-        return _searching_estimate(shape, parameters, copies=6.5, bytes_per_row=240)
+        return searching_estimate(shape, parameters, copies=6.5, bytes_per_row=240)
     pairs = math.comb(shape.rows, 2)
     linear = "ward or single" if has_means(shape, parameters) else "single"
     return Estimate(
@@ -93,45 +69,12 @@ def _estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
     )
 
 
-def _fit(inputs: Inputs, parameters: AgglomerativeParameters, progress: Progress) -> Fit:
+def fit(inputs: Inputs, parameters: AgglomerativeParameters, progress: Progress) -> Fit:
     from service.core.trees.agglomerative import agglomerate
 
     assert parameters.linkage is not None
     dendrogram = agglomerate(space_of(inputs, parameters), parameters.linkage, progress)
     return row_tree_fit(dendrogram, parameters.k, parameters.height)
-
-
-def row_tree_fit(dendrogram: Floats, k: int | None, height: float | None = None) -> Fit:
-    """A tree whose leaves are the rows, cut where asked."""
-    from service.core.trees import dendrogram as trees
-
-    members: dict[str, Any] = {
-        "dendrogram": dendrogram,
-        "leaf_order": trees.leaf_order(dendrogram),
-        "coefficient": trees.coefficient(dendrogram),
-    }
-    if k is not None:
-        members["labels"] = trees.cut_by_count(dendrogram, k)
-    elif height is not None:
-        members["labels"] = trees.cut_by_height(dendrogram, height)
-    return Fit(members, warnings=_warnings(dendrogram[:, 2], k))
-
-
-def _warnings(heights: Floats, k: int | None) -> list[Notice]:
-    warnings = []
-    if (heights[1:] < heights[:-1]).any():
-        message = (
-            "Some merges lie below earlier ones, as centroid and median linkage allow. The tree "
-            "has no coefficient, and a cut by k follows the order of the merges."
-        )
-        warnings.append(Notice(code="inversions", message=message))
-    if k is not None and 1 < k <= len(heights) and heights[-k] == heights[1 - k]:
-        message = (
-            f"The cut into {k:,} clusters falls between merges of equal height, so another "
-            "answer is as good. Cut by height to keep equal merges together."
-        )
-        warnings.append(Notice(code="tied_cut", message=message))
-    return warnings
 
 
 SPEC = Spec(
@@ -168,8 +111,8 @@ SPEC = Spec(
         Trial({"k": 3}, rows=600, separation=1e9),
         Trial({"linkage": "median", "k": 3}, rows=600, separation=1e9),
     ),
-    fit=_fit,
-    estimate=_estimate,
-    check=_check,
+    fit=fit,
+    estimate=estimate,
+    check=check,
     encoding=metric_encoding,
 )

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
-from service.algorithms.curve import Curve, reference_rows
-from service.algorithms.groups import Groups
-from service.algorithms.kind import CENTERS
-from service.algorithms.medoids import MEDOIDS, matrix_rows_for, search_estimate
-from service.algorithms.metrics import (
+from service.algorithms.common.groups import Groups
+from service.algorithms.common.medoids import MEDOIDS, matrix_rows_for, search_estimate
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     measure_of,
@@ -18,12 +16,14 @@ from service.algorithms.metrics import (
     pair_seconds,
     space_bytes,
 )
-from service.algorithms.normals import MIXTURE, CovarianceType
+from service.algorithms.common.normals import MIXTURE, CovarianceType
+from service.algorithms.common.scoring import MOST_SCATTER_COLUMNS, Scorecard
+from service.algorithms.kind import CENTERS
 from service.algorithms.roles import renumber
-from service.algorithms.scoring import MOST_SCATTER_COLUMNS, Scorecard
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.algorithms.specs import gaussian_mixture, kmeans
-from service.algorithms.sweeps import KMeansSweep, MedoidSweep, MixtureSweep, Sweep
+from service.algorithms.specs.choose_k_curve import Curve, reference_rows
+from service.algorithms.specs.choose_k_sweeps import KMeansSweep, MedoidSweep, MixtureSweep, Sweep
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.choosing.criteria import KNEE_REACH

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from service.algorithms.center_trees import CENTER_TREE, tree_fit
-from service.algorithms.metrics import (
+from service.algorithms.common.center_trees import CENTER_TREE, tree_fit
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     has_means,
@@ -19,8 +19,8 @@ from service.algorithms.metrics import (
     space_bytes,
     space_of,
 )
+from service.algorithms.common.row_trees import row_tree_fit
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.specs.agglomerative import row_tree_fit
 from service.contract.problem import ProblemError
 from service.core.divisive import sizes
 from service.core.progress import Progress

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from service.algorithms.groups import Groups, check_job_labels
-from service.algorithms.metrics import (
+from service.algorithms.common.groups import Groups, check_job_labels
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     measure_of,
@@ -14,9 +14,9 @@ from service.algorithms.metrics import (
     pair_seconds,
     space_bytes,
 )
-from service.algorithms.scoring import MOST_CONFUSION_CELLS, MOST_SCATTER_COLUMNS, Scorecard
+from service.algorithms.common.scoring import MOST_CONFUSION_CELLS, MOST_SCATTER_COLUMNS, Scorecard
+from service.algorithms.common.starts import expected_labels
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.starts import expected_labels
 from service.contract.problem import ProblemError
 from service.core.progress import Progress, stage
 

@@ -6,15 +6,15 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from service.algorithms.normals import (
+from service.algorithms.common.normals import (
     MIXTURE,
     CovarianceType,
     mixture_bytes,
     mixture_fit,
     step_seconds,
 )
+from service.algorithms.common.starts import StartParameters, check_start, expected_k, given_start
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.starts import StartParameters, check_start, expected_k, given_start
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats

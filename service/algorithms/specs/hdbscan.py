@@ -1,18 +1,18 @@
-"""The `hdbscan` route."""
+"""`hdbscan`: dense groups of any shape, and noise."""
 
 from dataclasses import replace
 
 from pydantic import Field
 
-from service.algorithms.metrics import (
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     metric_encoding,
     row_bytes,
     space_of,
 )
+from service.algorithms.common.row_trees import spanning_estimate
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.specs.agglomerative import spanning_estimate
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.progress import Progress
@@ -28,7 +28,7 @@ class HdbscanParameters(MetricParameters):
     more noise. By default, `min_cluster_size`."""
 
 
-def _check(shape: Shape, parameters: HdbscanParameters) -> HdbscanParameters:
+def check(shape: Shape, parameters: HdbscanParameters) -> HdbscanParameters:
     check_metric(shape, parameters)
     min_samples = parameters.min_samples or parameters.min_cluster_size
     if min_samples > shape.rows:
@@ -41,7 +41,7 @@ def _check(shape: Shape, parameters: HdbscanParameters) -> HdbscanParameters:
     return parameters.model_copy(update={"min_samples": min_samples})
 
 
-def _estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
+def estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
     assert parameters.min_samples is not None
     tree, neighbors = spanning_estimate(shape, parameters), shape.rows * parameters.min_samples
     listed = min(shape.rows * 16, neighbors) + min(neighbors, 2**22 + 1024 * parameters.min_samples)
@@ -51,7 +51,7 @@ def _estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
     return replace(tree, memory_bytes=memory, seconds=tree.seconds + 5e-8 * neighbors)
 
 
-def _fit(inputs: Inputs, parameters: HdbscanParameters, progress: Progress) -> Fit:
+def fit(inputs: Inputs, parameters: HdbscanParameters, progress: Progress) -> Fit:
     from service.core.trees.dendrogram import leaf_order
     from service.core.trees.hdbscan import hdbscan
 
@@ -94,8 +94,8 @@ SPEC = Spec(
         Trial({"min_cluster_size": 15}),
         Trial({"min_cluster_size": 15, "metric": "manhattan"}),
     ),
-    fit=_fit,
-    estimate=_estimate,
-    check=_check,
+    fit=fit,
+    estimate=estimate,
+    check=check,
     encoding=metric_encoding,
 )

@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from service.algorithms.center_trees import CENTER_TREE, tree_fit
+from service.algorithms.common.center_trees import CENTER_TREE, tree_fit
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters

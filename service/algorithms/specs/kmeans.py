@@ -6,10 +6,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 from pydantic import Field, field_validator
 
-from service.algorithms import determinant
+from service.algorithms.common.starts import StartParameters, check_start, expected_k, given_start
 from service.algorithms.kind import CENTERS, ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.starts import StartParameters, check_start, expected_k, given_start
+from service.algorithms.specs import kmeans_determinant as determinant
 from service.contract.base import Notice
 from service.contract.parameters import Metric
 from service.contract.problem import ProblemError

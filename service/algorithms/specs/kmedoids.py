@@ -4,8 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from service.algorithms.medoids import MEDOIDS, matrix_rows_for, medoid_fit, search_estimate
-from service.algorithms.metrics import MetricParameters, check_metric, measure_of, metric_encoding
+from service.algorithms.common.medoids import MEDOIDS, matrix_rows_for, medoid_fit, search_estimate
+from service.algorithms.common.metrics import (
+    MetricParameters,
+    check_metric,
+    measure_of,
+    metric_encoding,
+)
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.problem import ProblemError
 from service.core.progress import Progress, stage

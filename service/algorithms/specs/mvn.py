@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from service.algorithms.groups import Groups, check_job_labels
-from service.algorithms.kind import ModelKind, State
-from service.algorithms.normals import (
+from service.algorithms.common.groups import Groups, check_job_labels
+from service.algorithms.common.normals import (
     MIXTURE,
     covariance_matrices,
     criteria,
     density_state,
     rank_notices,
 )
+from service.algorithms.common.starts import expected_labels
+from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.algorithms.starts import expected_labels
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError

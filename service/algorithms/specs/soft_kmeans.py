@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
+from service.algorithms.common.normals import density_state, place_rows, step_seconds
 from service.algorithms.kind import ModelKind, State
-from service.algorithms.normals import density_state, place_rows, step_seconds
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters

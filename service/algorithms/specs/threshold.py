@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from service.algorithms.metrics import (
+from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     metric_encoding,

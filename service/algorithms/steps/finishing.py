@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from service.algorithms.describing import describe_clusters
-from service.algorithms.matching import match_clusters
 from service.algorithms.model import Header, Model
 from service.algorithms.roles import Frame
 from service.algorithms.spec import Fit, Inputs
+from service.algorithms.steps.describing import describe_clusters
+from service.algorithms.steps.matching import match_clusters
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints

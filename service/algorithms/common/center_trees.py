@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from service.algorithms.common.metrics import stored_measure
 from service.algorithms.kind import ModelKind, State
-from service.algorithms.metrics import stored_measure
 from service.algorithms.spec import Fit
 from service.core.arrays import Floats
 from service.tables.preparation import Features

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from service.algorithms.groups import Groups
+from service.algorithms.common.groups import Groups
 from service.algorithms.spec import Inputs
 from service.contract.base import Notice
 from service.core.arrays import Ints

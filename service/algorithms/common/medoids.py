@@ -3,8 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from service.algorithms.kind import ModelKind, State
-from service.algorithms.metrics import (
+from service.algorithms.common.metrics import (
     MetricParameters,
     measure_state,
     pair_seconds,
@@ -12,6 +11,7 @@ from service.algorithms.metrics import (
     space_bytes,
     stored_measure,
 )
+from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from service.algorithms.common.metrics import measure_state, stored_measure
+from service.algorithms.common.starts import given_start
 from service.algorithms.kind import CENTERS, ModelKind, State
-from service.algorithms.metrics import measure_state, stored_measure
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape
-from service.algorithms.starts import given_start
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from service.algorithms.medoids import medoid_fit
-from service.algorithms.normals import mixture_criteria, mixture_fit
+from service.algorithms.common.medoids import medoid_fit
+from service.algorithms.common.normals import mixture_criteria, mixture_fit
 from service.algorithms.spec import Fit, Inputs
 from service.algorithms.specs import gaussian_mixture, kmeans
 from service.core.arrays import Ints

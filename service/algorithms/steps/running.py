@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from service.algorithms.admission import Limits, admit, check_against, inheritable_settings
-from service.algorithms.finishing import finish
 from service.algorithms.model import Model
 from service.algorithms.spec import Inputs, Spec
+from service.algorithms.steps.admission import Limits, admit, check_against, inheritable_settings
+from service.algorithms.steps.finishing import finish
 from service.contract.parameters import JobParameters
-from service.contract.problem import ProblemError, listing
+from service.contract.problem import ProblemError
 from service.core.arrays import Ints
 from service.core.errors import UnusableDataError
 from service.core.progress import Progress, stage, unwatched

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from service.algorithms.spec import Inputs
-from service.algorithms.sweeps import Candidate
+from service.algorithms.specs.choose_k_sweeps import Candidate
 from service.core.arrays import Floats, Ints
 from service.core.choosing.criteria import first_near_peak, highest, kmeans_bic, knees
 from service.core.progress import Progress, stage, unwatched

@@ -1,0 +1,1 @@
+"""What several specs share: parameters, checks, estimates and kinds of model."""
