@@ -51,7 +51,9 @@ class Lloyd:
         self.labels = np.empty(len(x), np.int32)
         self._origins = np.arange(len(centers))
         centers = np.array(centers, np.float64, order="C")
-        self._start(_to_unit_length(centers, centers) if spherical else centers)
+        if spherical:
+            centers = _to_unit_length(centers, np.full_like(centers, x.shape[1] ** -0.5))
+        self._start(centers)
         self._fill_empty_clusters()
 
     def run(
