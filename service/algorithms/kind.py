@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 State: TypeAlias = Mapping[str, Floats]
 """The arrays that a fit stored for its kind: in the scaled space, in the fit's cluster order."""

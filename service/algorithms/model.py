@@ -16,7 +16,7 @@ from service.algorithms.roles import ROLES
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Preparation
+from service.tables.features.preparation import Preparation
 
 FORMAT_VERSION = 1
 PAGE_VALUES = 2**21

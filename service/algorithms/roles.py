@@ -8,7 +8,7 @@ import numpy as np
 
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Preparation
+from service.tables.features.preparation import Preparation
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from service.contract.dataset import TableSummary
 from service.contract.parameters import JobParameters
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress
-from service.tables.plan import Encoding
-from service.tables.preparation import Features
+from service.tables.features.plan import Encoding
+from service.tables.features.preparation import Features
 from service.tables.table import Table
 
 Parameters = TypeVar("Parameters", bound=JobParameters)

@@ -16,7 +16,7 @@ from service.contract.problem import ProblemError
 from service.contract.usage import DecodeRequest
 from service.core.arrays import Floats, Ints
 from service.tables.export import rows_csv as export_rows
-from service.tables.inline import inline_table
+from service.tables.parsing.inline import inline_table
 from service.tables.table import Table
 
 MOST_PREDICTED_VALUES = 2**24

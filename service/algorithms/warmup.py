@@ -16,7 +16,7 @@ from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.core.arrays import Floats
-from service.tables.inline import matrix_table
+from service.tables.parsing.inline import matrix_table
 
 TRIAL_BLOBS = 3
 

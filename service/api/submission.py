@@ -16,7 +16,7 @@ from service.contract.problem import ProblemError
 from service.store.database import Lane
 from service.store.records import JobRecord, Reference, Submission
 from service.store.storage import Storage
-from service.tables.inline import inline_table
+from service.tables.parsing.inline import inline_table
 from service.tables.table import Table
 
 _SMALL_JOB_SECONDS = 0.1

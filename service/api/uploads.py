@@ -88,7 +88,7 @@ async def _receive(
 
 
 def _ingest(services: Services, upload: Path, options: ReadOptions, folder: Path) -> TableSummary:
-    from service.tables.ingest import ingest_file  # With its readers, slow to import.
+    from service.tables.parsing.ingest import ingest_file  # With its readers, slow to import.
 
     settings = services.settings
     fitting_bytes = services.store.storage.room() // _STORED_BYTES_PER_BYTE

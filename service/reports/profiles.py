@@ -7,7 +7,7 @@ import numpy as np
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
 from service.reports.rows import Rows
-from service.tables.preparation import Preparation
+from service.tables.features.preparation import Preparation
 
 MOST_CLUSTERS = 20
 _MOST_VALUES = 2**24

@@ -1,4 +1,4 @@
-"""How people write numbers, yes and no, dates and missing values in one cell."""
+"""How people write numbers, yes and no, dates, missing values and the header of an id."""
 
 import math
 import re
@@ -42,11 +42,25 @@ DATE = re.compile(
     r"|\d\d?[- ][A-Z][a-z]{2}[- ]\d{2,4})"
     r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AP]M|Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
+_OWNERS = "customer|cust|client|user|member|account|patient|student|person|employee|subject|"
+_OWNERS += "product|item|order|transaction|invoice|sample|record|row|case|movie|store|session"
+_ID_HEADER = re.compile(
+    rf"(?i:(?:{_OWNERS})[ _.-]?(?:id|no\.?|nr|key)|index|idx|row|row[ _.]?(?:names?|num(?:ber)?)"
+    r"|#|no\.|unnamed: 0|__index_level_\d+__"
+    r"|(?:.*[\W_])?(?:id|uuid|guid|identifier)|id[\W_].*)"
+    r"|.*[a-z\d](?:ID|Id)|(?:ID|[Ii]d)[A-Z][a-z].*",
+    re.DOTALL,
+)
 
 
 def tidy(cell: str) -> str:
     """One spelling for texts that look the same."""
     return unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip(" \t\r\n\0")
+
+
+def names_an_identifier(header: str) -> bool:
+    """Whether a header says that its column identifies rows: `id`, `CustomerID`, `index`."""
+    return _ID_HEADER.fullmatch(header) is not None
 
 
 def split_unit(cell: str) -> tuple[str, str]:

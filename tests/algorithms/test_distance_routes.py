@@ -13,8 +13,8 @@ from service.algorithms.steps.running import run as run_job
 from service.contract.dataset import ReadOptions
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
-from service.tables.ingest import ingest_file
-from service.tables.inline import inline_table, matrix_table
+from service.tables.parsing.ingest import ingest_file
+from service.tables.parsing.inline import inline_table, matrix_table
 from service.tables.table import Table
 
 IRIS, SPECIES = load_iris(return_X_y=True)

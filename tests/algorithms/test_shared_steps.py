@@ -12,7 +12,7 @@ from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
-from service.tables.inline import inline_table
+from service.tables.parsing.inline import inline_table
 
 PEOPLE = [
     {"id": "ann", "age": 60, "pay": 1000, "town": "north"},

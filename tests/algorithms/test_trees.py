@@ -16,7 +16,7 @@ from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.algorithms.warmup import run_on_matrix
 from service.contract.problem import ProblemError
-from service.tables.inline import inline_table, matrix_table
+from service.tables.parsing.inline import inline_table, matrix_table
 
 SPEC = CATALOG["agglomerative"]
 LINKAGES = get_args(Linkage)

@@ -13,7 +13,7 @@ from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.reports.subject import Subject
-from service.tables.inline import inline_table, matrix_table
+from service.tables.parsing.inline import inline_table, matrix_table
 
 
 def blobs(rows, width, count=3, seed=0):

@@ -19,7 +19,7 @@ from service.reports.palette import COLORS, NO_CLUSTER, color_of
 from service.reports.plots.charts import CHARTS, draw_plot
 from service.reports.views import view_of
 from service.reports.wording import number, percent, shorten
-from service.tables.ingest import ingest_file
+from service.tables.parsing.ingest import ingest_file
 from service.tables.table import Table
 from tests.reports.subjects import blobs, drawn_rows, fitted, svg_texts, tip_names
 

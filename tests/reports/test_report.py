@@ -17,7 +17,7 @@ from service.reports.catalog import plots_of
 from service.reports.page.document import write_report
 from service.reports.page.origin import Origin
 from service.reports.subject import Subject
-from service.tables.inline import matrix_table
+from service.tables.parsing.inline import matrix_table
 from tests.reports.subjects import blobs, fitted, svg_texts
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -8,7 +8,7 @@ import pytest
 
 from service.contract.parameters import InlineRows
 from service.tables.export import rows_csv
-from service.tables.inline import inline_table, matrix_table
+from service.tables.parsing.inline import inline_table, matrix_table
 
 
 def exported(table, columns=None, **added):

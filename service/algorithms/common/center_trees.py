@@ -6,7 +6,7 @@ from service.algorithms.common.metrics import stored_measure
 from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Fit
 from service.core.arrays import Floats
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 if TYPE_CHECKING:
     from service.core.divisive.center_tree import CenterTree

@@ -15,7 +15,7 @@ from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure

@@ -11,7 +11,7 @@ from service.contract.dataset import TableSummary
 from service.contract.parameters import JobParameters, Metric
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
-from service.tables.plan import Encoding
+from service.tables.features.plan import Encoding
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure

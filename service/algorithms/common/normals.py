@@ -14,8 +14,8 @@ from service.algorithms.spec import Fit, Inputs
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.budgets import memory_bytes
+from service.tables.features.preparation import Features, Preparation
 from service.tables.messages import quoted
-from service.tables.preparation import Features, Preparation
 
 if TYPE_CHECKING:
     from service.core.gaussian.components import Density

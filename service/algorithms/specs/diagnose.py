@@ -8,8 +8,8 @@ from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.diagnosis import Diagnosis, Suggestion
 from service.contract.parameters import JobParameters
 from service.core.progress import Progress
+from service.tables.features.preparation import Preparation
 from service.tables.messages import name_columns
-from service.tables.preparation import Preparation
 
 if TYPE_CHECKING:
     from service.core.diagnosis.survey import Survey

@@ -17,7 +17,7 @@ from service.core.arrays import Floats
 from service.core.errors import UnusableDataError
 from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Effort, memory_bytes, seconds
 from service.core.progress import Progress
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 _MOST_HISTORY_VALUES = 2**24
 

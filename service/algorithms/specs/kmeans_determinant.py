@@ -14,7 +14,7 @@ from service.contract.problem import ProblemError
 from service.core.arrays import Floats
 from service.core.kmeans import budgets
 from service.core.progress import Progress
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 if TYPE_CHECKING:
     from service.algorithms.specs.kmeans import KMeansParameters

@@ -8,7 +8,7 @@ from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.core.arrays import Floats
 from service.core.progress import Progress
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 _USUAL_SEEDS = 4096
 

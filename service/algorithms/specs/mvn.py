@@ -20,7 +20,7 @@ from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress, stage
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 if TYPE_CHECKING:
     from service.core.gaussian.normal import Normals

@@ -14,8 +14,8 @@ from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
 from service.core.kmeans import budgets
 from service.core.progress import Progress
+from service.tables.features.preparation import Features
 from service.tables.messages import quoted
-from service.tables.preparation import Features
 
 if TYPE_CHECKING:
     from service.core.quantization import Encoded

@@ -11,7 +11,7 @@ from service.contract.parameters import JobParameters
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import memory_bytes
 from service.core.progress import Progress, stage
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 _USUAL_STEPS = 30
 

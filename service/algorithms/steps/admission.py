@@ -10,7 +10,7 @@ from service.contract.base import Notice
 from service.contract.dataset import TableSummary
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
-from service.tables.plan import FeaturePlan, plan_features
+from service.tables.features.plan import FeaturePlan, plan_features
 
 _PREPARATION_FIELDS = ("columns", "categories", "ordinals", "id_column", "scale", "missing")
 _INHERITED_FIELDS = (*_PREPARATION_FIELDS, "metric", "p")

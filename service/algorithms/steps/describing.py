@@ -6,7 +6,7 @@ import numpy as np
 
 from service.algorithms.spec import Fit, Inputs
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Preparation
+from service.tables.features.preparation import Preparation
 
 MOST_DESCRIBED = 1000
 _TRAITS = 3

@@ -8,7 +8,7 @@ from service.algorithms.model import Model
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
 from service.core.arrays import Floats, Ints
-from service.tables.preparation import Preparation
+from service.tables.features.preparation import Preparation
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,7 +11,7 @@ from service.core.arrays import Floats, Ints
 from service.reports.profiles import largest_clusters
 from service.reports.subject import Subject
 from service.reports.wording import number, percent, shorten
-from service.tables.preparation import Features
+from service.tables.features.preparation import Features
 
 _MOST_ROW_COLUMNS = 6
 _MOST_LINES = 30

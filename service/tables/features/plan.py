@@ -10,9 +10,9 @@ from service.contract.dataset import Column, FingerprintSpelling, TableSummary
 from service.contract.parameters import JobParameters, MissingPolicy, Scale
 from service.contract.problem import ProblemError
 from service.tables.blocks import BLOCK_VALUES
+from service.tables.features.selection import Selection, select_columns
 from service.tables.limits import MAX_COLUMNS
 from service.tables.messages import name_columns, name_rows, quoted
-from service.tables.selection import Selection, select_columns
 from service.tables.statistics import LARGEST, SORTED_VALUES
 from service.tables.suspicions import marker_notices
 from service.tables.table import first_identifier, matrix_width

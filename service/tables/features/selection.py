@@ -1,6 +1,5 @@
 """Choosing a job's columns, and the part that each one plays."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,24 +9,10 @@ from service.contract.dataset import Column, TableSummary
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
 from service.tables.messages import name_columns, quoted
-from service.tables.spelling import tidy
+from service.tables.spelling import names_an_identifier, tidy
 from service.tables.table import is_default_feature, unknown_column
 
-_OWNERS = "customer|cust|client|user|member|account|patient|student|person|employee|subject|"
-_OWNERS += "product|item|order|transaction|invoice|sample|record|row|case|movie|store|session"
-_ID_HEADER = re.compile(
-    rf"(?i:(?:{_OWNERS})[ _.-]?(?:id|no\.?|nr|key)|index|idx|row|row[ _.]?(?:names?|num(?:ber)?)"
-    r"|#|no\.|unnamed: 0|__index_level_\d+__"
-    r"|(?:.*[\W_])?(?:id|uuid|guid|identifier)|id[\W_].*)"
-    r"|.*[a-z\d](?:ID|Id)|(?:ID|[Ii]d)[A-Z][a-z].*",
-    re.DOTALL,
-)
 _LONG_FINGERPRINT = 64
-
-
-def names_an_identifier(header: str) -> bool:
-    """Whether a header says that its column identifies rows: `id`, `CustomerID`, `index`."""
-    return _ID_HEADER.fullmatch(header) is not None
 
 
 @dataclass(slots=True)

@@ -14,8 +14,8 @@ from pathlib import Path
 from service.contract.dataset import FileFormat, ReadOptions, TableSummary
 from service.tables.blocks import SteadyWriter
 from service.tables.limits import Limits, empty_table, unreadable_file
-from service.tables.readers import npy
-from service.tables.sheet import Sheet, Source
+from service.tables.parsing.readers import npy
+from service.tables.parsing.sheet import Sheet, Source
 from service.tables.spelling import Markers
 from service.tables.table import Table
 
@@ -106,14 +106,14 @@ def _is_json(source: Source, kind: FileFormat | None) -> bool:
 def _read_table(source: Source, kind: FileFormat | None) -> Table:
     if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
         return npy.store_matrix(source, array)
-    from service.tables.build import build_table
+    from service.tables.parsing.build import build_table
 
     sheet = _read_sheet(source, kind)
     return build_table(sheet, source.limits, source.markers, source.options.decimal, source.folder)
 
 
 def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet:
-    from service.tables.readers import columnar, delimited, records, text, workbook
+    from service.tables.parsing.readers import columnar, delimited, records, text, workbook
 
     if kind == "npy":
         return columnar.read_array(source, npy.map_npy(source.path))
@@ -130,8 +130,8 @@ def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet:
 
 
 def _read_distances(source: Source, kind: FileFormat | None) -> Table:
-    from service.tables import distances
-    from service.tables.readers import delimited, records, text, triangle, workbook
+    from service.tables.parsing import distances
+    from service.tables.parsing.readers import delimited, records, text, triangle, workbook
 
     if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
         return distances.store_distances(source, array)

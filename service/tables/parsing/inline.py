@@ -8,7 +8,7 @@ from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array
 from service.tables.limits import MAX_COLUMNS, Limits, check_columns
-from service.tables.summary import describe_matrix
+from service.tables.parsing.summary import describe_matrix
 from service.tables.table import Table
 
 _MOST_INLINE_CELLS = 1 << 26  # records that share few keys would make a vast, empty table
@@ -22,8 +22,8 @@ def inline_table(rows: InlineRows, *, max_columns: int = MAX_COLUMNS) -> Table:
         return describe_matrix(_data_matrix(rows.data, max_columns))
     if not rows.records or not any(rows.records):
         raise ProblemError("invalid_rows", "`records` is empty. Send at least one row of values.")
-    from service.tables.build import build_table
-    from service.tables.readers.records import records_sheet
+    from service.tables.parsing.build import build_table
+    from service.tables.parsing.readers.records import records_sheet
 
     limits = Limits(_MOST_INLINE_CELLS, max_columns)
     return build_table(records_sheet(rows.records, limits), limits)

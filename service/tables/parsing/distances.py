@@ -11,7 +11,7 @@ from service.contract.dataset import Column, TableSummary
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array, SteadyWriter, row_blocks
 from service.tables.messages import number_text, quoted
-from service.tables.sheet import Source, batch_of
+from service.tables.parsing.sheet import Source, batch_of
 from service.tables.statistics import LARGEST
 from service.tables.table import MATRIX_FILE, Table, map_matrix
 

@@ -12,7 +12,7 @@ from service.contract.problem import ProblemError
 from service.tables.blocks import SteadyWriter
 from service.tables.limits import unreadable_file
 from service.tables.messages import quoted
-from service.tables.sheet import Source
+from service.tables.parsing.sheet import Source
 
 # Offered more code pages, the library takes a few Western accents for Cyrillic or Chinese.
 _NARROW = ["utf_8", "cp1252", "latin_1"]

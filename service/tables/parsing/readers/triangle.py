@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter
-from service.tables.distances import bad_cell, invalid_distances, store_distances
-from service.tables.inference import infer_readings, refuse_ambiguous
 from service.tables.limits import empty_table
 from service.tables.messages import quoted
-from service.tables.readers.layout import is_blank, is_remark, skipped_notice
-from service.tables.sheet import Sheet, Source, batch_of
+from service.tables.parsing.distances import bad_cell, invalid_distances, store_distances
+from service.tables.parsing.inference import infer_readings, refuse_ambiguous
+from service.tables.parsing.readers.layout import is_blank, is_remark, skipped_notice
+from service.tables.parsing.sheet import Sheet, Source, batch_of
 from service.tables.spelling import NumberStyle, looks_numeric, tidy
 from service.tables.table import Table, map_matrix
 

@@ -18,9 +18,9 @@ from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
 from service.tables.limits import empty_table, unreadable_file
 from service.tables.messages import quoted
-from service.tables.readers.layout import HEAD_ROWS, find_layout, is_blank
-from service.tables.readers.rows import Body
-from service.tables.sheet import Sheet, Source
+from service.tables.parsing.readers.layout import HEAD_ROWS, find_layout, is_blank
+from service.tables.parsing.readers.rows import Body
+from service.tables.parsing.sheet import Sheet, Source
 from service.tables.spelling import looks_numeric
 
 _CHILD = Path(__file__).with_name("workbook_child.py")

@@ -13,14 +13,13 @@ from service.contract.dataset import Column, DecimalMark, TableSummary
 from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks
-from service.tables.inference import Reading, infer_readings, refuse_ambiguous
 from service.tables.limits import Limits, empty_table
 from service.tables.messages import quoted
-from service.tables.profiles import add_faults, outside_column, stored_column, style_notices
-from service.tables.selection import names_an_identifier
-from service.tables.sheet import Sheet, batch_rows
-from service.tables.spelling import Markers, NumberStyle, tidy
-from service.tables.summary import column_notices, describe_numbers
+from service.tables.parsing.inference import Reading, infer_readings, refuse_ambiguous
+from service.tables.parsing.profiles import add_faults, outside_column, stored_column, style_notices
+from service.tables.parsing.sheet import Sheet, batch_rows
+from service.tables.parsing.summary import column_notices, describe_numbers
+from service.tables.spelling import Markers, NumberStyle, names_an_identifier, tidy
 from service.tables.suspicions import totals_notices
 from service.tables.table import MATRIX_FILE, Table, map_matrix
 

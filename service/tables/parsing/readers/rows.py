@@ -10,8 +10,14 @@ import pyarrow.compute as pc
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.tables.messages import name_rows
-from service.tables.readers.layout import Layout, is_blank, is_remark, show_row, skipped_notice
-from service.tables.sheet import Sheet, Source, batch_of, grouped
+from service.tables.parsing.readers.layout import (
+    Layout,
+    is_blank,
+    is_remark,
+    show_row,
+    skipped_notice,
+)
+from service.tables.parsing.sheet import Sheet, Source, batch_of, grouped
 
 
 class Body:

@@ -13,8 +13,8 @@ from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.limits import Limits, empty_table, unreadable_file
 from service.tables.messages import name_rows, quoted
-from service.tables.readers.text import not_text
-from service.tables.sheet import Sheet, Source, batch_of, grouped
+from service.tables.parsing.readers.text import not_text
+from service.tables.parsing.sheet import Sheet, Source, batch_of, grouped
 from service.tables.spelling import looks_numeric
 
 _CHUNK = 1 << 20

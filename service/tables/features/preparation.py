@@ -19,10 +19,9 @@ from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy, Scale
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array, row_blocks
-from service.tables.encoder import Encoder, Recipe
-from service.tables.gaps import fill_values, kept_rows
-from service.tables.messages import quoted
-from service.tables.plan import (
+from service.tables.features.encoder import Encoder, Recipe
+from service.tables.features.gaps import fill_values, kept_rows
+from service.tables.features.plan import (
     IN_MEMORY_BYTES,
     LARGEST_FLOAT32,
     Encoding,
@@ -31,6 +30,7 @@ from service.tables.plan import (
     not_yes_no,
     working_bytes,
 )
+from service.tables.messages import quoted
 from service.tables.spelling import Markers
 from service.tables.statistics import LARGEST, column_quantiles, weighted_statistics
 from service.tables.table import Table

@@ -19,11 +19,11 @@ from service.contract.problem import ProblemError
 from service.tables.blocks import SteadyWriter
 from service.tables.limits import unreadable_file
 from service.tables.messages import name_rows
-from service.tables.readers.dialect import LONGEST_LINE, Dialect, find_dialect
-from service.tables.readers.layout import HEAD_ROWS, Layout, find_layout
-from service.tables.readers.rows import Body
-from service.tables.readers.text import not_text
-from service.tables.sheet import Sheet, Source
+from service.tables.parsing.readers.dialect import LONGEST_LINE, Dialect, find_dialect
+from service.tables.parsing.readers.layout import HEAD_ROWS, Layout, find_layout
+from service.tables.parsing.readers.rows import Body
+from service.tables.parsing.readers.text import not_text
+from service.tables.parsing.sheet import Sheet, Source
 
 _HEAD_CHARACTERS = 1 << 19
 _FEWEST_HEAD_LINES = 8

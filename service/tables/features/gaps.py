@@ -6,9 +6,9 @@ from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array
-from service.tables.encoder import Encoder
+from service.tables.features.encoder import Encoder
+from service.tables.features.plan import MISSING_CHOICES, Encoding
 from service.tables.messages import name_columns, quoted
-from service.tables.plan import MISSING_CHOICES, Encoding
 from service.tables.statistics import column_quantiles, weighted_statistics
 
 

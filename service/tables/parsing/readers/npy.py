@@ -7,10 +7,10 @@ from tokenize import TokenError
 import numpy as np
 
 from service.tables.blocks import Array, SteadyWriter, row_blocks
-from service.tables.inline import stored_type
 from service.tables.limits import empty_table, unreadable_file
-from service.tables.sheet import Source
-from service.tables.summary import describe_matrix
+from service.tables.parsing.inline import stored_type
+from service.tables.parsing.sheet import Source
+from service.tables.parsing.summary import describe_matrix
 from service.tables.table import MATRIX_FILE, Table, map_matrix
 
 

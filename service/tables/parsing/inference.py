@@ -21,7 +21,7 @@ from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.cells import Cells
 from service.tables.messages import quoted
-from service.tables.sheet import Sheet
+from service.tables.parsing.sheet import Sheet
 from service.tables.spelling import (
     DATE,
     NUMBER_GAPS,

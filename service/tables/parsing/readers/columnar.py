@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from service.tables import cells
 from service.tables.blocks import Array, row_blocks
 from service.tables.limits import unreadable_file
-from service.tables.sheet import Sheet, Source, batch_of, batch_rows
+from service.tables.parsing.sheet import Sheet, Source, batch_of, batch_rows
 
 _FRAME_MAGICS = [0x184D2204, 0xFD2FB528]  # LZ4 and Zstandard
 _DAMAGED = "it is damaged, cut short or uses a feature that is not read"

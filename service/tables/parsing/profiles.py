@@ -11,10 +11,15 @@ from service.contract.dataset import Column, DecimalMark
 from service.tables import cells
 from service.tables.blocks import Array, row_blocks
 from service.tables.cells import Cells
-from service.tables.inference import Reading
 from service.tables.messages import name_columns, number_text, quoted
+from service.tables.parsing.inference import Reading
+from service.tables.parsing.summary import (
+    FIRST_GAPS,
+    MOST_LEVELS,
+    describe_numbers,
+    unreadable_message,
+)
 from service.tables.spelling import TEXT_GAPS, Markers, NumberStyle, looks_numeric, tidy
-from service.tables.summary import FIRST_GAPS, MOST_LEVELS, describe_numbers, unreadable_message
 from service.tables.table import Table, matrix_width
 
 
