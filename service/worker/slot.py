@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from docket import Retry
 from redis.exceptions import RedisError
@@ -83,9 +83,10 @@ class Slot:
     async def _supervise(self, child: Child, attempt: Attempt, job: JobRecord) -> Report:
         outcome = child.run(_assignment(job, attempt))
         disowned = asyncio.create_task(self._beat_while_owner(child, attempt))
+        endings: list[asyncio.Future[Any]] = [outcome, disowned, self._crew.stopping]
         try:
             await asyncio.wait(
-                [outcome, disowned, self._crew.stopping],
+                endings,
                 timeout=job.submission.timeout_seconds,
                 return_when=asyncio.FIRST_COMPLETED,
             )
