@@ -62,7 +62,7 @@ class Model:
                 "newer_format",
                 f"This result is stored in format {metadata['format']}, and this version of the "
                 f"service reads up to {FORMAT_VERSION}. Upgrade the service.",
-                status=503,
+                status=409,
             )
         return cls(Header(**orjson.loads(metadata["header"])), _StoredTensors(file))
 

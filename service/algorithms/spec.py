@@ -8,8 +8,9 @@ from typing import Any, Generic, Literal, TypeVar
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
 from service.contract.base import Notice
-from service.contract.dataset import TableSummary
+from service.contract.dataset import Column, TableSummary
 from service.contract.parameters import JobParameters
+from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
 from service.core.progress import Progress
 from service.tables.features.plan import Encoding
@@ -30,6 +31,10 @@ class Shape:
     summary: TableSummary
     sources: Mapping[str, Model]  # by the field that names each: "job_id", "match_job_id"
     memory_limit: int = sys.maxsize  # bytes that the job may use, for defaults that adapt to it
+
+    def column(self, name: str) -> Column:
+        """The summary of a side column, which admission has found to exist."""
+        return next(column for column in self.summary.columns if column.name == name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +108,15 @@ class Trial:
     width: int = 4
     cells: Literal["numbers", "bits", "labelled"] = "numbers"
     separation: float = 4.0  # the deviation of the blobs' centres; each blob's own is 1
+
+
+def no_centers(culprit: str, remedy: str) -> ProblemError:
+    """For a `check` to refuse `match_job_id`, where `culprit` says what gives no centres."""
+    return ProblemError(
+        "no_centers",
+        f"match_job_id matches clusters by their centres, and {culprit}. "
+        f"Leave it out, or {remedy}.",
+    )
 
 
 def _as_given(_: Shape, parameters: Parameters) -> Parameters:

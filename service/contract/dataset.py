@@ -91,7 +91,7 @@ class TableSummary(Answer):
     """The number of rows."""
     columns: list[Column]
     """The columns, in the file's order. A distance matrix has only its names, if any."""
-    warnings: list[Notice] = []
+    warnings: list[Notice] = Field([])
     """What was skipped, guessed or looks wrong."""
 
 

@@ -22,6 +22,9 @@ Metric: TypeAlias = Literal[
     "gower",
 ]
 
+PREPARATION_FIELDS = ("columns", "categories", "ordinals", "id_column", "scale", "missing")
+"""The fields of `JobParameters` that say how a table becomes features."""
+
 _TEN_YEARS = 10 * 365 * 24 * 3600
 
 

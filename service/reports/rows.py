@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from service.algorithms.common.metrics import MetricParameters, stored_measure
+from service.algorithms.common.metrics import MetricParameters, fitted_measure, stored_measure
 from service.algorithms.model import Model
 from service.core.arrays import Floats, Ints
 from service.core.distance.space import Space
@@ -75,21 +75,13 @@ class Rows:
 
     def space(self, sample: Sample) -> Space:
         """The sample under the job's metric."""
-        from service.core.distance.measure import fit_measure
-
-        model, preparation = self.model, self.model.preparation
-        if preparation.encoding == "distances":
-            return fit_measure("given", sample.x).space(sample.x).take(sample.rows)
+        model = self.model
         if "state.metric" in model.tensors:
-            return stored_measure(model.state).space(sample.x)
-        measure = fit_measure(
-            self.metric.metric,
-            sample.x,
-            self.metric.p or 2.0,
-            preparation.bit_count,
-            preparation.categorical,
-        )
-        return measure.space(sample.x)
+            measure = stored_measure(model.state)
+        else:
+            measure = fitted_measure(sample.x, model.preparation, self.metric)
+        space = measure.space(sample.x)
+        return space.take(sample.rows) if measure.metric == "given" else space
 
 
 def sample_notes(taken: int, total: int) -> list[str]:

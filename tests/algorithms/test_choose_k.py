@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from service.algorithms.catalog import CATALOG
 from service.algorithms.warmup import run_on_matrix
 from service.contract.problem import ProblemError
+from tests.algorithms.jobs import run, warning_codes
 
 IRIS = load_iris().data
 MODELS = ["kmeans", "gaussian-mixture", "kmedoids"]
@@ -16,8 +17,8 @@ CRITERIA = ["auto", "knee", "silhouette", "calinski_harabasz", "gap", "bic"]
 
 
 def choose(x, **request):
-    model = run_on_matrix(CATALOG["choose-k"], request, np.ascontiguousarray(x))
-    return model.header.members | {"model": model, "warned": [w.code for w in model.warnings]}
+    model = run("choose-k", x, **request)
+    return model.header.members | {"model": model, "warned": warning_codes(model)}
 
 
 def column(found, name):

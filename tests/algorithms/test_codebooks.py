@@ -10,18 +10,13 @@ from sklearn.datasets import load_iris, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from service.algorithms import usage
-from service.algorithms.catalog import CATALOG
-from service.algorithms.warmup import run_on_matrix
-from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.contract.usage import DecodeRequest
+from tests.algorithms.jobs import predict, run, warning_codes
+from tests.samples import padded
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 WIDTHS = [1, 2, 16, 128]
-
-
-def run(route, x, **request):
-    return run_on_matrix(CATALOG[route], request, np.ascontiguousarray(x))
 
 
 def into(route, x, k):
@@ -29,20 +24,8 @@ def into(route, x, k):
     return run(route, x, **size)
 
 
-def padded(values, width, dtype=np.float64):
-    return np.pad(np.asarray(values, dtype)[:, None], ((0, 0), (0, width - 1)))
-
-
-def predict(model, x):
-    return usage.predict(model, InlineRows(data=x.tolist()))
-
-
 def decode(model, codes):
     return usage.decode(model, DecodeRequest(codes=codes))["data"]
-
-
-def warned(model):
-    return [warning.code for warning in model.warnings]
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -63,7 +46,7 @@ def test_a_tree_of_three_distinct_points_has_three_leaves(width):
     x = padded(np.repeat([0.1, 4.3, 10.7], 20), width)
     model = run("hierarchical-kmeans", x, branching=5, depth=2)
     assert model.array("sizes").tolist() == [20, 20, 20]
-    assert "fewer_clusters" in warned(model)
+    assert "fewer_clusters" in warning_codes(model)
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -157,7 +140,7 @@ def test_a_subspace_of_few_vectors_is_lossless_and_refuses_other_codes():
     x = np.column_stack([IRIS[:, 0], SPECIES])
     model = run("quantize", x, k=5, subspaces=2)
     assert model.array("codebook_sizes").tolist() == [5, 3]
-    assert "fewer_clusters" in warned(model)
+    assert "fewer_clusters" in warning_codes(model)
     np.testing.assert_array_equal(decode(model, model.array("codes").tolist())[:, 1], SPECIES)
     for codes, named in ([[0, 0], [4, 3]], r"codes\[1\]\[1\]"), ([[0]], "2 subspaces"):
         with pytest.raises(ProblemError, match=named):
@@ -171,7 +154,7 @@ def test_histograms_count_each_groups_codes(subspaces):
     for name, counts in zip(model.header.members["groups"], model.array("histograms"), strict=True):
         codes = model.array("codes")[groups == float(name)]
         assert counts.tolist() == [(its == code).sum() for its in codes.T for code in range(4)]
-    assert "ungrouped_rows" in warned(model)
+    assert "ungrouped_rows" in warning_codes(model)
 
 
 def log_determinant(x, labels):
@@ -211,7 +194,7 @@ def test_a_redundant_column_leaves_the_partition_and_says_why_there_is_no_cost()
     model = run("kmeans", np.c_[IRIS, IRIS[:, 0] + IRIS[:, 1]], k=3, criterion="determinant")
     np.testing.assert_array_equal(model.array("labels"), plain.array("labels"))
     assert model.header.members["cost"] is None
-    assert "singular_scatter" in warned(model)
+    assert "singular_scatter" in warning_codes(model)
 
 
 @pytest.mark.parametrize("width", WIDTHS)

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from service.algorithms.catalog import CATALOG
-from service.algorithms.warmup import run_on_matrix
+from tests.algorithms.jobs import run
 
 
 def diagnose(x, **request):
-    return run_on_matrix(CATALOG["diagnose"], request, x).header.members["diagnosis"]
+    return run("diagnose", x, **request).header.members["diagnosis"]
 
 
 @pytest.mark.parametrize("width", [1, 3, 20])

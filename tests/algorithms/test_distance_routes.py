@@ -7,36 +7,17 @@ from sklearn import metrics
 from sklearn.datasets import load_iris
 
 from service.algorithms import usage
-from service.algorithms.catalog import CATALOG
-from service.algorithms.steps.admission import Limits
-from service.algorithms.steps.running import run as run_job
 from service.contract.dataset import ReadOptions
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.tables.parsing.ingest import ingest_file
-from service.tables.parsing.inline import inline_table, matrix_table
 from service.tables.table import Table
+from tests.algorithms.jobs import run_on_table
+from tests.samples import padded
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 WIDTHS = [1, 2, 16, 128]
 DETERMINANT_SCORES = ["log_det_within", "invariant_trace", "invariant_total", "det_ratio"]
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Run a route on a matrix, a list of records or a table."""
-
-    def run(route, rows, source=None, memory=2**40, **request):
-        if isinstance(rows, np.ndarray):
-            rows = matrix_table(np.ascontiguousarray(rows))
-        elif isinstance(rows, list):
-            rows = inline_table(InlineRows(records=rows))
-        spec, sources = CATALOG[route], {"job_id": source} if source else {}
-        origin = {"job_id": "j"} if source else {"dataset_id": "d"}
-        parameters = spec.parameters.model_validate(origin | request)
-        return run_job(spec, parameters, rows, sources, tmp_path, Limits(memory))
-
-    return run
 
 
 @pytest.fixture
@@ -45,10 +26,6 @@ def iris_distances(tmp_path):
     (folder := tmp_path / "table").mkdir()
     ingest_file(upload, ReadOptions(kind="distances"), folder, max_bytes=2**30, max_columns=999)
     return Table.open(folder)
-
-
-def widened(values, width, dtype=np.float64):
-    return np.pad(np.array(values, dtype)[:, None], [(0, 0), (0, width - 1)])
 
 
 def scores(model):
@@ -61,25 +38,25 @@ def warned(model, code):
 
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1.7e9), (np.float32, 1e7)])
-def test_a_large_offset_changes_no_cost_or_score(run, width, dtype, offset):
-    x = widened(np.array([0, 1, 2, 10, 11, 12]) + offset, width, dtype)
-    fitted = run("kmedoids", x, k=2)
+def test_a_large_offset_changes_no_cost_or_score(width, dtype, offset):
+    x = padded(np.array([0, 1, 2, 10, 11, 12]) + offset, width, dtype)
+    fitted = run_on_table("kmedoids", x, k=2)
     assert fitted.header.members["cost"] == 4
     assert (
         usage.predict(fitted, InlineRows(data=x.tolist()))["labels"].tolist() == [0] * 3 + [1] * 3
     )
-    found = scores(run("evaluate", x, fitted))
+    found = scores(run_on_table("evaluate", x, fitted))
     assert found["sse"] == found["min_variance"] == 4
     assert found["silhouette"] == pytest.approx(0.866, abs=5e-4)
-    assert run("threshold", x, max_distance=1.0).array("sizes").tolist() == [3, 3]
+    assert run_on_table("threshold", x, max_distance=1.0).array("sizes").tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_small_gaps_count_beside_a_huge_one(run, width):
-    x = widened([0, 0, 0, 0, 1e10, 1e10 + 1, 1e10 + 10, 1e10 + 11], width)
-    fitted = run("kmedoids", x, k=3)
+def test_small_gaps_count_beside_a_huge_one(width):
+    x = padded([0, 0, 0, 0, 1e10, 1e10 + 1, 1e10 + 10, 1e10 + 11], width)
+    fitted = run_on_table("kmedoids", x, k=3)
     assert fitted.header.members["cost"] == 2
-    assert scores(run("evaluate", x, fitted))["sse"] == 1
+    assert scores(run_on_table("evaluate", x, fitted))["sse"] == 1
 
 
 @pytest.mark.parametrize(
@@ -90,13 +67,13 @@ def test_small_gaps_count_beside_a_huge_one(run, width):
         {"metric": "mahalanobis", "missing": "drop"},
     ],
 )
-def test_medoids_predict_their_own_mixed_rows(run, options):
+def test_medoids_predict_their_own_mixed_rows(options):
     random = np.random.default_rng(0)
     records = [
         {"a": int(a), "b": None if row % 9 == 0 else int(b), "c": "xyz"[c]}
         for row, (a, b, c) in enumerate(random.integers(3, size=(60, 3)))
     ]
-    model = run("kmedoids", records, k=5, columns=["a", "b", "c"], **options)
+    model = run_on_table("kmedoids", records, k=5, columns=["a", "b", "c"], **options)
     labels = model.array("labels")
     assert labels[model.array("medoids")].tolist() == list(range(5))
     assert usage.predict(model, InlineRows(records=records))["labels"].tolist() == labels.tolist()
@@ -106,18 +83,18 @@ def test_medoids_predict_their_own_mixed_rows(run, options):
 
 @pytest.mark.parametrize("metric", ["tanimoto", "shared_fraction", "hamming", "gower"])
 @pytest.mark.parametrize("k", [4, 6])
-def test_yes_no_rows_give_distinct_medoids_in_their_own_clusters(run, metric, k):
+def test_yes_no_rows_give_distinct_medoids_in_their_own_clusters(metric, k):
     x = np.random.default_rng(0).integers(2, size=(40, 2)).astype(float)
-    model = run("kmedoids", x, k=k, metric=metric)
+    model = run_on_table("kmedoids", x, k=k, metric=metric)
     medoids = model.array("medoids")
     assert model.array("labels")[medoids].tolist() == [0, 1, 2, 3]
     assert len(np.unique(x[medoids], axis=0)) == 4
     assert bool(warned(model, "fewer_clusters")) == (k > 4)
 
 
-def test_medoids_fall_back_on_a_sample_when_the_matrix_does_not_fit(run):
+def test_medoids_fall_back_on_a_sample_when_the_matrix_does_not_fit():
     x = np.random.default_rng(0).normal(size=(9000, 2))
-    model = run("kmedoids", x, k=3, memory=200 * 2**20)
+    model = run_on_table("kmedoids", x, k=3, memory=200 * 2**20)
     assert model.header.members["sample_size"] < 9000
     assert "9,000" in warned(model, "sampled")
     expected = cdist(x[model.array("medoids")], x)
@@ -125,13 +102,13 @@ def test_medoids_fall_back_on_a_sample_when_the_matrix_does_not_fit(run):
     assert model.header.members["cost"] == pytest.approx(expected.min(axis=0).sum())
 
 
-def test_a_distance_matrix_gives_the_answers_of_its_rows(run, iris_distances):
+def test_a_distance_matrix_gives_the_answers_of_its_rows(iris_distances):
     for route, request in ("kmedoids", {"k": 3}), ("threshold", {"max_distance": 0.6}):
-        given = run(route, iris_distances, **request)
-        measured = run(route, IRIS, metric="manhattan", **request)
+        given = run_on_table(route, iris_distances, **request)
+        measured = run_on_table(route, IRIS, metric="manhattan", **request)
         np.testing.assert_array_equal(given.array("labels"), measured.array("labels"))
         assert "predict" not in given.abilities
-    judged = run("evaluate", iris_distances, labels=SPECIES.tolist())
+    judged = run_on_table("evaluate", iris_distances, labels=SPECIES.tolist())
     expected = metrics.silhouette_score(IRIS, SPECIES, metric="manhattan")
     assert scores(judged)["silhouette"] == pytest.approx(expected)
     assert scores(judged)["sse"] is None
@@ -152,27 +129,27 @@ def test_a_distance_matrix_gives_the_answers_of_its_rows(run, iris_distances):
         ("evaluate", {"labels": [-1] * 4}, "Label at least one"),
     ],
 )
-def test_refusals_say_where_and_what_to_do(run, route, request_, said):
+def test_refusals_say_where_and_what_to_do(route, request_, said):
     with pytest.raises(ProblemError) as refusal:
-        run(route, np.array([[1.0, 2], [3, 1], [0, 0], [5, 9]]), **request_)
+        run_on_table(route, np.array([[1.0, 2], [3, 1], [0, 0], [5, 9]]), **request_)
     assert refusal.value.problem.status == 422
     assert said in refusal.value.problem.detail
 
 
-def test_butina_reads_fingerprints_and_returns_its_centres(run):
+def test_butina_reads_fingerprints_and_returns_its_centres():
     prints = ["0" * 320, "0" * 320, "1" * 300 + "0" * 20, "1" * 210 + "0" * 110]
     records = [{"bits": bits} for bits in prints]
-    model = run("threshold", records, max_distance=0.3, metric="tanimoto", method="butina")
+    model = run_on_table("threshold", records, max_distance=0.3, metric="tanimoto", method="butina")
     assert model.array("labels").tolist() == [0, 0, 1, 1]
     assert model.array("medoids").tolist() == [1, 3]
     assert model.array("distances").tolist() == [0, 0, 0.3, 0]
 
 
-def test_scores_equal_scikit_learn_s_and_their_definitions(run):
+def test_scores_equal_scikit_learn_s_and_their_definitions():
     labels = np.digitize(IRIS[:, 2], [2.5, 5.1])
     left_out = np.append(np.where(labels == 2, 7, labels), -1).tolist()
     x, reference = np.vstack([IRIS, [99] * 4]), [*SPECIES.tolist(), 0]
-    model = run("evaluate", x, labels=left_out, reference_labels=reference)
+    model = run_on_table("evaluate", x, labels=left_out, reference_labels=reference)
     total = np.cov(IRIS.T, bias=True) * 150
     within = sum(np.cov(IRIS[labels == j].T, bias=True) * (labels == j).sum() for j in range(3))
     assert scores(model) == pytest.approx(
@@ -197,10 +174,10 @@ def test_scores_equal_scikit_learn_s_and_their_definitions(run):
     assert model.header.members["cluster_names"] == ["0", "1", "7"]
 
 
-def test_columns_name_the_clusters_and_the_classes(run):
+def test_columns_name_the_clusters_and_the_classes():
     rows = [(0, "b", "cat"), (1, "b", "cat"), (2, "b", "dog"), (9, "a", "dog"), (5, "-1", "cat")]
     records = [{"x": x, "group": group, "kind": kind} for x, group, kind in rows]
-    model = run("evaluate", records, label_column="group", reference_column="kind")
+    model = run_on_table("evaluate", records, label_column="group", reference_column="kind")
     members = model.header.members
     assert model.array("labels").tolist() == [1, 1, 1, 0, -1]
     assert (members["cluster_names"], members["reference_names"]) == (["a", "b"], ["cat", "dog"])
@@ -208,40 +185,46 @@ def test_columns_name_the_clusters_and_the_classes(run):
     assert members["majority_labels"] == ["dog", "cat"]
 
 
-def test_a_job_lends_its_preparation_and_metric(run):
-    fitted = run("kmedoids", IRIS, k=3, metric="minkowski", p=3.0, scale="minmax")
+def test_a_job_lends_its_preparation_and_metric():
+    fitted = run_on_table("kmedoids", IRIS, k=3, metric="minkowski", p=3.0, scale="minmax")
     scaled = (IRIS - IRIS.min(axis=0)) / np.ptp(IRIS, axis=0)
     expected = metrics.silhouette_score(scaled, fitted.array("labels"), metric="minkowski", p=3)
-    assert scores(run("evaluate", IRIS, fitted))["silhouette"] == pytest.approx(expected)
+    assert scores(run_on_table("evaluate", IRIS, fitted))["silhouette"] == pytest.approx(expected)
 
 
-def test_invariant_scores_survive_a_linear_map_and_wild_units(run):
+def test_invariant_scores_survive_a_linear_map_and_wild_units():
     mapped = IRIS @ np.random.default_rng(0).normal(size=(4, 4)) * [1e5, 1e-2, 1, 1]
-    before, after = (scores(run("evaluate", x, labels=SPECIES.tolist())) for x in (IRIS, mapped))
+    before, after = (
+        scores(run_on_table("evaluate", x, labels=SPECIES.tolist())) for x in (IRIS, mapped)
+    )
     for name in DETERMINANT_SCORES[1:]:
         assert after[name] == pytest.approx(before[name])
 
 
 @pytest.mark.parametrize("decimals", [6, 15])
-def test_a_redundant_column_leaves_no_determinant_scores(run, decimals):
+def test_a_redundant_column_leaves_no_determinant_scores(decimals):
     x = np.random.default_rng(0).normal(size=(150, 2)) + 3 * SPECIES[:, None]
-    model = run("evaluate", np.column_stack([x, x.sum(1).round(decimals)]), labels=SPECIES.tolist())
+    model = run_on_table(
+        "evaluate", np.column_stack([x, x.sum(1).round(decimals)]), labels=SPECIES.tolist()
+    )
     assert [name for name, score in scores(model).items() if score is None] == DETERMINANT_SCORES
     assert "singular" in warned(model, "undefined_score")
 
 
 @pytest.mark.parametrize("labels", [[0] * 4, [0, 1, 2, 3]])
-def test_degenerate_labellings_give_reasons_instead_of_failing(run, labels):
-    model = run("evaluate", widened([0, 1, 5, 5], 1), labels=labels)
+def test_degenerate_labellings_give_reasons_instead_of_failing(labels):
+    model = run_on_table("evaluate", padded([0, 1, 5, 5], 1), labels=labels)
     for name in "silhouette", "calinski_harabasz", "davies_bouldin":
         assert scores(model)[name] is None
         assert name in warned(model, "undefined_score")
 
 
-def test_a_sampled_silhouette_keeps_a_tiny_cluster_and_says_so(run):
+def test_a_sampled_silhouette_keeps_a_tiny_cluster_and_says_so():
     x = np.append(np.random.default_rng(0).normal(size=200_000), [9, 9.1, 9.2])[:, None]
     labels = np.repeat([0, 1], [200_000, 3])
-    model = run("evaluate", x, labels=labels.tolist(), sample_size=3000, metric="manhattan")
+    model = run_on_table(
+        "evaluate", x, labels=labels.tolist(), sample_size=3000, metric="manhattan"
+    )
     assert model.header.members["sample_size"] == 3000
     assert "3,000 of the 200,003" in warned(model, "sampled")
     assert (model.array("silhouettes")[-3:] > 0.95).all()

@@ -88,7 +88,9 @@ def test_more_clusters_than_rows_is_refused(spec, trial):
 
 @pytest.mark.parametrize("width", [1, 2, 16, 128])
 @pytest.mark.parametrize(
-    "spec", [spec for spec in CATALOG.values() if spec.has_centers and "k" in spec.trials[0].parameters], ids=lambda spec: spec.name
+    "spec",
+    [spec for spec in CATALOG.values() if spec.has_centers and "k" in spec.trials[0].parameters],
+    ids=lambda spec: spec.name,
 )
 def test_three_distinct_points_give_three_clusters_and_a_warning(spec, width):
     x = np.zeros((60, width))

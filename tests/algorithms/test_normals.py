@@ -8,31 +8,15 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 from service.algorithms import usage
-from service.algorithms.catalog import CATALOG
-from service.algorithms.warmup import run_on_matrix
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
+from tests.algorithms.jobs import predict, run, warning_codes
+from tests.samples import padded
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 TYPES = ["full", "tied", "diagonal", "spherical"]
 WIDTHS = [1, 2, 16, 128]
 TWO_CLUSTERS = [("gaussian-mixture", {"k": 2}), ("soft-kmeans", {"k": 2}), ("mean-shift", {})]
-
-
-def run(route, x, **request):
-    return run_on_matrix(CATALOG[route], request, np.ascontiguousarray(x))
-
-
-def predict(model, x):
-    return usage.predict(model, InlineRows(data=np.asarray(x, float).tolist()))
-
-
-def codes(model):
-    return [warning.code for warning in model.warnings]
-
-
-def padded(values, width, dtype=np.float64):
-    return np.pad(np.asarray(values, dtype)[:, None], ((0, 0), (0, width - 1)))
 
 
 def log_shares(model, x):
@@ -92,7 +76,7 @@ def test_a_singular_covariance_is_exact_with_its_density_on_the_subspace(decimal
     np.testing.assert_allclose(predict(model, x)["log_density"], normal.logpdf(exact), atol=1e-4)
     assert model.header.members["log_likelihood"] == pytest.approx(normal.logpdf(exact).sum())
     assert model.header.members["rank"] == 2
-    assert "singular_covariance" in codes(model)
+    assert "singular_covariance" in warning_codes(model)
 
 
 @pytest.mark.parametrize(("route", "request_"), [("mvn", {}), ("gaussian-mixture", {"k": 2})])
@@ -100,7 +84,7 @@ def test_columns_of_very_different_spread_have_full_rank(route, request_):
     x = np.random.default_rng(0).normal(size=(400, 2)) * [1e5, 1e-2]
     model = run(route, x, **request_)
     assert model.header.members["rank"] == 2
-    assert not {"singular_covariance", "degenerate_components"} & set(codes(model))
+    assert not {"singular_covariance", "degenerate_components"} & set(warning_codes(model))
 
 
 @pytest.mark.parametrize("covariance_type", TYPES)
@@ -188,7 +172,7 @@ def test_identical_or_distant_starting_means_are_moved(optimizer, start):
     x = np.random.default_rng(0).normal(np.repeat([-2, 2], 400), 1)[:, None]
     model = run("gaussian-mixture", x, initial_centers=start, optimizer=optimizer)
     np.testing.assert_allclose(np.sort(model.array("centers").ravel()), [-2, 2], atol=0.15)
-    assert "saddle_point" in codes(model)
+    assert "saddle_point" in warning_codes(model)
 
 
 def test_a_few_labelled_rows_name_the_components():
@@ -244,7 +228,7 @@ def test_a_mixture_is_fitted_on_the_subspace_of_dependent_columns(covariance_typ
     expected = logsumexp(log_shares(model, x), axis=1).sum()
     for found in (model, rounded):
         assert found.header.members["log_likelihood"] == pytest.approx(expected)
-        assert codes(found) == ["singular_covariance"]
+        assert warning_codes(found) == ["singular_covariance"]
         np.testing.assert_array_equal(found.array("labels"), np.arange(300) % 2)
 
 
@@ -277,7 +261,7 @@ def test_three_distinct_points_give_three_components(covariance_type, start):
     x = np.repeat([[0.0, 0.0], [4.0, 1.0], [1.0, 7.0]], 20, axis=0)
     model = run("gaussian-mixture", x, covariance_type=covariance_type, **start)
     assert model.array("sizes").tolist() == [20, 20, 20]
-    assert {"fewer_clusters", "degenerate_components"} <= set(codes(model))
+    assert {"fewer_clusters", "degenerate_components"} <= set(warning_codes(model))
 
 
 @pytest.mark.parametrize(("route", "request_"), TWO_CLUSTERS)
@@ -290,7 +274,7 @@ def test_huge_values_are_clustered_once_scaled(route, request_):
 def test_a_covariance_too_large_to_write_is_left_out_with_a_warning():
     model = run("mvn", padded([1e200, 2e200, 8e200, 9e200], 1), scale="standard")
     assert not model.has("covariance")
-    assert codes(model) == ["covariance_too_large"]
+    assert warning_codes(model) == ["covariance_too_large"]
 
 
 @pytest.mark.parametrize(("route", "request_"), [("mvn", {}), *TWO_CLUSTERS])
@@ -324,4 +308,4 @@ def test_soft_kmeans_keeps_ten_blobs_apart_in_200_dimensions(dtype, separation):
         np.linalg.norm(x - model.array("centers")[model.array("labels")], axis=1),
         rtol=1e-5,
     )
-    assert not codes(model)
+    assert not warning_codes(model)

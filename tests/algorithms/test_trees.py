@@ -17,6 +17,8 @@ from service.algorithms.steps.running import run
 from service.algorithms.warmup import run_on_matrix
 from service.contract.problem import ProblemError
 from service.tables.parsing.inline import inline_table, matrix_table
+from tests.algorithms.jobs import warning_codes
+from tests.samples import padded
 
 SPEC = CATALOG["agglomerative"]
 LINKAGES = get_args(Linkage)
@@ -24,14 +26,6 @@ LINKAGES = get_args(Linkage)
 
 def fit(x, route="agglomerative", **request):
     return run_on_matrix(CATALOG[route], request, np.asarray(x))
-
-
-def padded(values, width=1, dtype=np.float64):
-    return np.pad(np.asarray(values, dtype)[:, None], ((0, 0), (0, width - 1)))
-
-
-def codes(model):
-    return [warning.code for warning in model.warnings]
 
 
 @pytest.mark.parametrize("width", [1, 2, 16, 128])
@@ -61,7 +55,7 @@ def test_an_inversion_is_kept_and_explained():
     assert model.array("dendrogram")[:, 2] == pytest.approx([2, 1.8])
     assert model.array("labels").tolist() == [0, 0, 1]
     assert model.header.members["coefficient"] is None
-    assert codes(model) == ["inversions"]
+    assert warning_codes(model) == ["inversions"]
 
 
 @pytest.mark.parametrize("width", [1, 2, 16, 128])
@@ -69,7 +63,7 @@ def test_an_inversion_is_kept_and_explained():
 def test_equal_gaps_are_closed_in_row_order(k, width):
     model = fit(padded(range(6), width), linkage="single", k=k)
     assert model.array("labels").tolist() == [0] * (7 - k) + list(range(1, k))
-    assert ("tied_cut" in codes(model)) == (1 < k < 6)
+    assert ("tied_cut" in warning_codes(model)) == (1 < k < 6)
 
 
 def test_a_height_cut_keeps_merges_at_that_height():
@@ -133,7 +127,7 @@ def test_hdbscan_labels_noise_and_leaves_it_out_of_the_sizes():
 def test_hdbscan_says_when_everything_is_noise():
     model = fit(padded(range(8)), "hdbscan")
     assert model.header.members["k"] == 0
-    assert codes(model) == ["only_noise"]
+    assert warning_codes(model) == ["only_noise"]
 
 
 def test_hdbscan_refuses_more_neighbours_than_rows():

@@ -1,19 +1,12 @@
 """Jobs run in this process, and ways to read what was drawn of them."""
 
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 import numpy as np
 from matplotlib.colors import to_hex
 
-from service.algorithms.catalog import CATALOG
-from service.algorithms.steps.admission import Limits
-from service.algorithms.steps.running import run
-from service.contract.parameters import InlineRows
 from service.reports.subject import Subject
-from service.tables.parsing.inline import inline_table, matrix_table
+from tests.algorithms.jobs import run_on_table, table_of
 
 
 def blobs(rows, width, count=3, seed=0):
@@ -24,16 +17,8 @@ def blobs(rows, width, count=3, seed=0):
 
 def fitted(route, rows, **request):
     """Run a job on a matrix, a list of records or a table."""
-    table = rows
-    if isinstance(rows, np.ndarray):
-        table = matrix_table(rows)
-    elif isinstance(rows, list):
-        table = inline_table(InlineRows(records=rows))
-    spec = CATALOG[route]
-    parameters = spec.parameters.model_validate({"dataset_id": "rows", **request})
-    with TemporaryDirectory() as scratch:
-        model = run(spec, parameters, table, {}, Path(scratch), Limits(sys.maxsize))
-    return Subject(model, table, request.get("height"))
+    table = table_of(rows)
+    return Subject(run_on_table(route, table, **request), table, request.get("height"))
 
 
 def svg_texts(svg):

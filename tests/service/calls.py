@@ -1,6 +1,5 @@
 """Requests and checks that the service's tests share."""
 
-import io
 import socket
 import uuid
 from contextlib import ExitStack
@@ -8,17 +7,12 @@ from contextlib import ExitStack
 import numpy as np
 
 from benchmarks.deployment import eventually
+from tests.samples import npy
 
 TWO_GROUPS = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [9.0, 9.0], [9.0, 10.0]]
 SMALL_JOB = {"data": TWO_GROUPS, "k": 2}
 SMALL_JOB_LABELS = [0, 0, 0, 1, 1]
 PEOPLE = b"id,height,weight\nann,150,50\nbob,152,52\ncy,151,49\ndi,190,90\ned,192,95\n"
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 def upload(client, content=PEOPLE, **query):

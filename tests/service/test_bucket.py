@@ -14,7 +14,8 @@ from obstore.store import S3Store
 
 from benchmarks.deployment import deployment, eventually
 from service.process.tether import Tethered
-from tests.service.calls import PEOPLE, ended, free_ports, npy, problem, run, submit, upload
+from tests.samples import npy
+from tests.service.calls import PEOPLE, ended, free_ports, problem, run, submit, upload
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("weed") and not os.environ.get("CI"), reason="needs SeaweedFS's `weed`"

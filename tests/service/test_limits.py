@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from benchmarks.deployment import deployment, eventually
+from tests.samples import npy
 from tests.service.calls import (
     PEOPLE,
     SMALL_JOB,
     ended,
-    npy,
     problem,
     stored,
     submit,

@@ -1,11 +1,12 @@
 """Uploads of kind `distances`."""
 
-import io
 import json
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist, squareform
+
+from tests.samples import npy
 
 CONDENSED = pdist(np.random.default_rng(0).normal(size=(5, 2)))
 SQUARE = squareform(CONDENSED)
@@ -21,12 +22,6 @@ def text(rows, delimiter=","):
 
 def beside(names, rows):
     return [[name, *row] for name, row in zip(names, rows, strict=True)]
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 NUMBERED = list("01234")

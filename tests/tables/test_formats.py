@@ -19,6 +19,7 @@ from pyarrow import parquet
 
 from service.contract.problem import ProblemError
 from service.tables.table import Table
+from tests.samples import npy
 
 RECORDS = [
     {"id": "007", "size": 1.5, "count": 3, "ok": True},
@@ -34,10 +35,6 @@ def saved(write):
     file = io.BytesIO()
     write(file)
     return file.getvalue()
-
-
-def npy(array):
-    return saved(lambda file: np.save(file, array))
 
 
 def as_parquet(table, **options):

@@ -10,8 +10,10 @@ from service.algorithms.spec import Inputs, Shape
 from service.contract.dataset import TableSummary
 from service.contract.parameters import JobParameters, Metric
 from service.contract.problem import ProblemError
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Ints
+from service.core.errors import UnusableDataError
 from service.tables.features.plan import Encoding
+from service.tables.features.preparation import Preparation
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure
@@ -79,18 +81,33 @@ def require_means(shape: Shape, parameters: MetricParameters, method: str, inste
 
 def measure_of(inputs: Inputs, parameters: MetricParameters) -> "Measure":
     """The job's metric, fitted to its rows."""
+    return fitted_measure(inputs.x, inputs.features.preparation, parameters)
+
+
+def fitted_measure(x: Floats, preparation: Preparation, parameters: MetricParameters) -> "Measure":
+    """The metric, fitted to any rows that were so prepared."""
     from service.core.distance.measure import fit_measure
 
-    preparation = inputs.features.preparation
     metric = "given" if preparation.encoding == "distances" else parameters.metric
     return fit_measure(
-        metric, inputs.x, parameters.p or 2.0, preparation.bit_count, preparation.categorical
+        metric, x, parameters.p or 2.0, preparation.bit_count, preparation.categorical
     )
 
 
 def space_of(inputs: Inputs, parameters: MetricParameters) -> "Space":
     """The job's rows under its metric."""
     return measure_of(inputs, parameters).space(inputs.x)
+
+
+def sample_space(measure: "Measure", x: Floats, rows: Ints) -> "Space":
+    """Some rows of `x` under the metric, without transforming the others."""
+    if measure.metric == "given":
+        return measure.space(x).take(rows)
+    try:
+        return measure.space(x[rows])
+    except UnusableDataError as error:
+        error.rows = sorted(rows[list(error.rows)].tolist())
+        raise
 
 
 def measure_state(measure: "Measure") -> dict[str, Floats]:

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from service.algorithms.common.groups import Groups
+from service.algorithms.common.metrics import sample_space
 from service.algorithms.spec import Inputs
 from service.contract.base import Notice
-from service.core.arrays import Ints
-from service.core.errors import UnusableDataError
 from service.core.progress import Progress, stage
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER, Score, Undefined, finite
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure
-    from service.core.distance.space import Space
 
 MOST_SCATTER_COLUMNS = 1024
 MOST_CONFUSION_CELLS = 2**20
@@ -83,7 +81,7 @@ class Scorecard:
                 dict.fromkeys(("min_variance", "silhouette"), Undefined(reason)) | self.scores
             )
             return
-        space = self._space(measure, sample.rows)
+        space = sample_space(measure, self.inputs.x, sample.rows)
         estimated = ["silhouette"]
         if "min_variance" not in self.scores:
             self.scores["min_variance"] = finite(min_variance(space, sample.labels, sample.weights))
@@ -142,15 +140,6 @@ class Scorecard:
             for name, score in self.scores.items()
         }
         return scores, self.warnings + notices
-
-    def _space(self, measure: "Measure", rows: Ints) -> "Space":
-        if measure.metric == "given":
-            return measure.space(self.inputs.x).take(rows)
-        try:
-            return measure.space(self.inputs.x[rows])
-        except UnusableDataError as error:
-            error.rows = sorted(rows[list(error.rows)].tolist())
-            raise
 
     def _warn(self, code: str, message: str) -> None:
         self.warnings.append(Notice(code=code, message=message))

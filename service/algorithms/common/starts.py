@@ -75,12 +75,13 @@ def expected_k(shape: Shape, parameters: StartParameters) -> int:
     """The number of clusters, as far as it is known before the rows are read."""
     if parameters.k is not None:
         return parameters.k
+    assert parameters.initial_label_column is not None
     return expected_labels(shape, parameters.initial_label_column)
 
 
-def expected_labels(shape: Shape, name: str | None) -> int:
+def expected_labels(shape: Shape, name: str) -> int:
     """The number of values in a column of labels, as far as its summary shows."""
-    column = next(column for column in shape.summary.columns if column.name == name)
+    column = shape.column(name)
     return column.distinct or max(1, min(shape.rows - column.missing, _UNCOUNTED_LABELS))
 
 

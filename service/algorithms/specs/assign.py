@@ -2,11 +2,11 @@
 
 from service.algorithms.roles import Frame
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.contract.parameters import JobParameters
+from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
 from service.core.progress import Progress
 
-_FIXED_BY_THE_MODEL = ("columns", "categories", "ordinals", "scale", "missing")
+_FIXED_BY_THE_MODEL = [name for name in PREPARATION_FIELDS if name != "id_column"]
 
 
 class AssignParameters(JobParameters):

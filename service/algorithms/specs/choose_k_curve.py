@@ -5,26 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from service.algorithms.common.metrics import sample_space
 from service.algorithms.spec import Inputs
 from service.algorithms.specs.choose_k_sweeps import Candidate
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats
 from service.core.choosing.criteria import first_near_peak, highest, kmeans_bic, knees
 from service.core.progress import Progress, stage, unwatched
 
 if TYPE_CHECKING:
     from service.algorithms.specs.choose_k import ChooseKParameters
     from service.core.distance.measure import Measure
-    from service.core.distance.space import Space
 
 
 def reference_rows(rows: int, k_max: int) -> int:
     """How many rows are compared with data that has no clusters."""
     return min(rows, max(1000, 30 * k_max))
-
-
-def _space_of(inputs: Inputs, measure: "Measure", rows: Ints) -> "Space":
-    is_given = measure.metric == "given"
-    return measure.space(inputs.x).take(rows) if is_given else measure.space(inputs.x[rows])
 
 
 class Curve:
@@ -50,13 +45,13 @@ class Curve:
         size, random = reference_rows(self._rows, k_max), np.random.default_rng(parameters.seed)
         self._compared = np.unique(draw_evenly(self._rows, None, size, random))
         self._evidence = Evidence(
-            _space_of(inputs, measure, self._compared), k_max, parameters.seed
+            sample_space(measure, inputs.x, self._compared), k_max, parameters.seed
         )
 
         most = max(parameters.sample_size, 2 * k_max)
         sample = stratified_sample(tried[-1].labels.astype(np.int32), most, parameters.seed)
         assert sample is not None
-        self.sample, self._space = sample, _space_of(inputs, measure, sample.rows)
+        self.sample, self._space = sample, sample_space(measure, inputs.x, sample.rows)
         self._silhouettes = self._mean_silhouettes(tried, stage(progress, 0.3, 0.9))
         self._ratios, self._bics = np.array([self._by_scatter(each) for each in tried]).T
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.diagnosis import Diagnosis, Suggestion
-from service.contract.parameters import JobParameters
+from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.core.progress import Progress
 from service.tables.features.preparation import Preparation
 from service.tables.messages import name_columns
@@ -17,15 +17,7 @@ if TYPE_CHECKING:
 _LOW_CONTRAST = 1.5
 _MANY_DUPLICATES = 0.1
 _HIGH_DIMENSION = 15
-_CARRIED_FIELDS = {
-    "dataset_id",
-    "columns",
-    "categories",
-    "ordinals",
-    "id_column",
-    "scale",
-    "missing",
-}
+_CARRIED_FIELDS = {"dataset_id", *PREPARATION_FIELDS}
 
 
 class DiagnoseParameters(JobParameters):

@@ -20,7 +20,7 @@ from service.algorithms.common.metrics import (
     space_of,
 )
 from service.algorithms.common.row_trees import row_tree_fit
-from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial, no_centers
 from service.contract.problem import ProblemError
 from service.core.divisive import sizes
 from service.core.progress import Progress
@@ -48,11 +48,7 @@ def check(shape: Shape, parameters: DivisiveParameters) -> DivisiveParameters:
                 'Give k, the number of clusters, or set method to "diana" for a tree of all rows.',
             )
     elif parameters.match_job_id is not None:
-        raise ProblemError(
-            "no_centers",
-            "match_job_id matches clusters by their centres, and diana gives none. "
-            'Leave it out, or set method to "bisecting".',
-        )
+        raise no_centers("diana gives none", 'set method to "bisecting"')
     return parameters.model_copy(update={"method": method})
 
 

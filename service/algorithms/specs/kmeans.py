@@ -78,7 +78,7 @@ def check(shape: Shape, parameters: KMeansParameters) -> KMeansParameters:
 
 
 def _check_weight_column(shape: Shape, name: str) -> None:
-    column = next(column for column in shape.summary.columns if column.name == name)
+    column = shape.column(name)
     if column.type not in ("number", "boolean"):
         fault = f"holds {column.type}"
     elif column.min is not None and column.min < 0:

@@ -16,7 +16,7 @@ from service.contract.problem import ProblemError
 from service.core.progress import Progress, stage
 
 
-class KmedoidsParameters(MetricParameters):
+class KMedoidsParameters(MetricParameters):
     """Choose k rows such that every row is near one of them."""
 
     k: int = Field(ge=1)
@@ -28,7 +28,7 @@ class KmedoidsParameters(MetricParameters):
     what memory allows; beyond that, a sample of 16,384 or what memory allows."""
 
 
-def check(shape: Shape, parameters: KmedoidsParameters) -> KmedoidsParameters:
+def check(shape: Shape, parameters: KMedoidsParameters) -> KMedoidsParameters:
     check_metric(shape, parameters)
     size = min(shape.rows, parameters.sample_size or matrix_rows_for(shape, parameters.k))
     if size < parameters.k <= shape.rows:
@@ -40,14 +40,14 @@ def check(shape: Shape, parameters: KmedoidsParameters) -> KmedoidsParameters:
     return parameters.model_copy(update={"sample_size": size})
 
 
-def estimate(shape: Shape, parameters: KmedoidsParameters) -> Estimate:
+def estimate(shape: Shape, parameters: KMedoidsParameters) -> Estimate:
     assert parameters.sample_size is not None
     return search_estimate(
         shape, parameters, parameters.k, parameters.sample_size, parameters.effort
     )
 
 
-def fit(inputs: Inputs, parameters: KmedoidsParameters, progress: Progress) -> Fit:
+def fit(inputs: Inputs, parameters: KMedoidsParameters, progress: Progress) -> Fit:
     from service.core.medoids.kmedoids import MedoidSearch
 
     assert parameters.sample_size is not None
@@ -68,7 +68,7 @@ SPEC = Spec(
         "distance matrix), when each cluster needs a real example, or when outliers would drag "
         "means away."
     ),
-    parameters=KmedoidsParameters,
+    parameters=KMedoidsParameters,
     examples={
         "numbers": {
             "data": [[1.0, 1.0], [1.5, 2.0], [2.0, 1.0], [8.0, 8.0], [9.0, 8.5], [9.0, 11.0]],

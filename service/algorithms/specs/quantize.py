@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from service.algorithms.kind import ModelKind, State
-from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial, no_centers
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
@@ -46,11 +46,7 @@ def check(shape: Shape, parameters: QuantizeParameters) -> QuantizeParameters:
             f"Give at most {shape.width:,}.",
         )
     if parameters.subspaces > 1 and parameters.match_job_id is not None:
-        raise ProblemError(
-            "no_centers",
-            "match_job_id matches clusters by their centres, and several subspaces give none. "
-            "Leave it out, or set subspaces to 1.",
-        )
+        raise no_centers("several subspaces give none", "set subspaces to 1")
     if groups := _counted_groups(shape, parameters):
         _check_histograms(groups, parameters)
     is_small = budgets.pass_work(shape.rows, shape.width, parameters.k) < _SMALL_WORK
@@ -60,8 +56,8 @@ def check(shape: Shape, parameters: QuantizeParameters) -> QuantizeParameters:
 
 def _counted_groups(shape: Shape, parameters: QuantizeParameters) -> int | None:
     """The number of groups, where the dataset's summary has it."""
-    columns = shape.summary.columns
-    return next((c.distinct for c in columns if c.name == parameters.group_column), None)
+    name = parameters.group_column
+    return None if name is None else shape.column(name).distinct
 
 
 def _check_histograms(groups: int, parameters: QuantizeParameters) -> None:

@@ -16,7 +16,7 @@ from service.tables.features.preparation import Features
 _USUAL_STEPS = 30
 
 
-class SoftKmeansParameters(JobParameters):
+class SoftKMeansParameters(JobParameters):
     """Find k centres, and each row's share in every one."""
 
     k: int = Field(ge=1)
@@ -26,7 +26,7 @@ class SoftKmeansParameters(JobParameters):
     k-means clusters, but at most a third of the gap between the two nearest centres."""
 
 
-def estimate(shape: Shape, parameters: SoftKmeansParameters) -> Estimate:
+def estimate(shape: Shape, parameters: SoftKMeansParameters) -> Estimate:
     k = parameters.k
     fitting = memory_bytes(shape.rows, shape.width, shape.itemsize, k, "balanced")
     return Estimate(
@@ -37,7 +37,7 @@ def estimate(shape: Shape, parameters: SoftKmeansParameters) -> Estimate:
     )
 
 
-def fit(inputs: Inputs, parameters: SoftKmeansParameters, progress: Progress) -> Fit:
+def fit(inputs: Inputs, parameters: SoftKMeansParameters, progress: Progress) -> Fit:
     from service.core.gaussian.soft_kmeans import soft_kmeans
 
     found = soft_kmeans(
@@ -75,7 +75,7 @@ SPEC = Spec(
         "`softness`, and each centre is the weighted mean of all rows. As σ falls it becomes "
         "k-means. Choose it to see which rows lie between clusters, without fitting covariances."
     ),
-    parameters=SoftKmeansParameters,
+    parameters=SoftKMeansParameters,
     examples={
         "two_clusters": {"data": [[1, 1], [1.5, 2], [2, 1.5], [4, 4], [6, 7], [7, 6.5]], "k": 2}
     },

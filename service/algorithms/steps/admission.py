@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from service.algorithms.model import Model
-from service.algorithms.spec import Shape, Spec
+from service.algorithms.spec import Shape, Spec, no_centers
 from service.contract.base import Notice
 from service.contract.dataset import TableSummary
-from service.contract.parameters import JobParameters
+from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
 from service.tables.features.plan import FeaturePlan, plan_features
+from service.tables.limits import MAX_COLUMNS
 
-_PREPARATION_FIELDS = ("columns", "categories", "ordinals", "id_column", "scale", "missing")
-_INHERITED_FIELDS = (*_PREPARATION_FIELDS, "metric", "p")
+_INHERITED_FIELDS = (*PREPARATION_FIELDS, "metric", "p")
 
 # What the shared last step needs to renumber, describe and save a result.
 _FINISHING_BYTES = 8 * 2**20
@@ -26,7 +26,7 @@ class Limits:
     """What one job may use."""
 
     memory_bytes: int
-    max_columns: int = 65_536
+    max_columns: int = MAX_COLUMNS
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,11 +132,7 @@ def _check_matching(spec: Spec[Any], shape: Shape) -> None:
         culprit = f"that {earlier.header.algorithm} job has none"
     else:
         return
-    raise ProblemError(
-        "no_centers",
-        f"match_job_id matches clusters by their centres, and {culprit}. "
-        "Leave it out, or use a method with centres, such as kmeans, for both jobs.",
-    )
+    raise no_centers(culprit, "use a method with centres, such as kmeans, for both jobs")
 
 
 def _size(byte_count: int) -> str:

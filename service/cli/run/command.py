@@ -148,7 +148,7 @@ def _execute(algorithm: str, fields: list[str], reading: list[str], /, **flags: 
         raise click.UsageError("Name the FILE to cluster, or `-` for standard input.")
     _check_outputs(outputs, flags["file"], flags["as_json"])
 
-    from service.cli.run.session import Order, carry_out
+    from service.cli.run.client import Order, carry_out
 
     order = Order(algorithm, flags["file"], given(reading), body, outputs, flags["as_json"])
     carry_out(order, flags["url"], flags["api_key"])

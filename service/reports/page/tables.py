@@ -8,6 +8,7 @@ import numpy as np
 
 from service.algorithms.usage import kind_of
 from service.core.arrays import Floats, Ints
+from service.core.gaussian import rank
 from service.reports.profiles import largest_clusters
 from service.reports.subject import Subject
 from service.reports.wording import number, percent, shorten
@@ -178,9 +179,7 @@ def _correlations(subject: Subject) -> Grid | None:
         return None
     features = model.preparation.features
     covariance = model.array("covariance")[:_MOST_CORRELATED_FEATURES, :_MOST_CORRELATED_FEATURES]
-    spreads = np.sqrt(covariance.diagonal().clip(0))
-    spreads = np.where(spreads > 0, spreads, np.inf)
-    correlations = np.triu(covariance / spreads / spreads[:, None], 1)
+    correlations = np.triu(rank.correlations(covariance)[2], 1)
     strongest = np.argsort(-np.abs(correlations), axis=None)[:_MOST_LISTED]
     lines = [
         [shorten(features[i], 48), shorten(features[j], 48), number(correlations[i, j], 1.0)]

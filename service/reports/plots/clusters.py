@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.reports.groups import by_cluster, by_column
+from service.reports.coloring import by_cluster, by_column
 from service.reports.plots.chart import Chart
 from service.reports.plots.histogram import draw_histogram
 from service.reports.plots.scatter import draw_scatter
@@ -18,18 +18,18 @@ def clusters_chart(
     columns = [name for name in (x, y) if name is not None]
     view = view_of(subject.rows, columns, reads_cells=color is not None)
     if color is None:
-        groups = by_cluster(subject, view.sample.labels)
+        coloring = by_cluster(subject, view.sample.labels)
     else:
-        groups = by_column(subject, view.sample, color)
+        coloring = by_column(subject, view.sample, color)
     k = subject.members.get("k") if subject.model.has("labels") else None
     shown = count(k, "cluster") if k else count(view.sample.total, "row")
     is_line = view.points.shape[1] == 1
     chart = Chart(f"{shown} {view.description}", 3.4 if is_line else 4.4, list(view.sample.notes))
     if gaps := int(np.isnan(view.points).any(axis=1).sum()):
         chart.notes.append(f"Not shown, for lack of a value: {count(gaps, 'row')}.")
-    chart.notes += [*view.notes, *groups.notes]
+    chart.notes += [*view.notes, *coloring.notes]
     if is_line:
-        draw_histogram(chart, subject, view, groups)
+        draw_histogram(chart, subject, view, coloring)
     else:
-        draw_scatter(chart, subject, view, groups, colored=color is None)
+        draw_scatter(chart, subject, view, coloring, colored=color is None)
     return chart

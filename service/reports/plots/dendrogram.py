@@ -6,8 +6,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from service.algorithms.usage import leaf_names
+from service.reports.coloring import by_cluster
 from service.reports.folding import FoldedTree, fold
-from service.reports.groups import by_cluster
 from service.reports.palette import INK, MUTED, color_of
 from service.reports.plots.chart import Chart, name_axis
 from service.reports.subject import Subject
@@ -29,10 +29,10 @@ def dendrogram_chart(subject: Subject) -> Chart:
     axes = chart.figure.add_subplot()
     _draw_branches(axes, tree)
 
-    groups = by_cluster(subject, tree.labels)
-    legend = [(code, name) for code, name in groups.legend if code >= 0 and noun == "row"]
-    chart.notes += groups.notes
-    chart.add_legend([(Line2D([], [], color=groups.colors[c], lw=2.5), n) for c, n in legend])
+    coloring = by_cluster(subject, tree.labels)
+    legend = [(code, name) for code, name in coloring.legend if code >= 0 and noun == "row"]
+    chart.notes += coloring.notes
+    chart.add_legend([(Line2D([], [], color=coloring.colors[c], lw=2.5), n) for c, n in legend])
     # As plain text, since ticks are slow to make and to lay out.
     beside = axes.get_yaxis_transform()
     for tip, name in enumerate(_tip_names(subject, tree, not legend)):

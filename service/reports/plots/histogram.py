@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from service.core.arrays import Floats
-from service.reports.groups import Groups
+from service.reports.coloring import Coloring
 from service.reports.palette import INK
 from service.reports.plots.chart import Chart, name_axis
 from service.reports.subject import Subject
@@ -17,25 +17,26 @@ _MOST_MARKED = 40  # clusters whose own centres and curves are drawn
 _CURVE_POINTS = 400
 
 
-def draw_histogram(chart: Chart, subject: Subject, view: View, groups: Groups) -> None:
+def draw_histogram(chart: Chart, subject: Subject, view: View, coloring: Coloring) -> None:
     """Bars are stacked by colour."""
     axes = chart.figure.add_subplot()
     known = np.isfinite(view.points[:, 0])
-    values, weights, codes = view.points[known, 0], view.sample.weights[known], groups.codes[known]
+    values, weights = view.points[known, 0], view.sample.weights[known]
+    codes = coloring.codes[known]
     edges = _bin_edges(values)
     bins, step = len(edges) - 1, edges[1] - edges[0]
     places = np.clip(((values - edges[0]) / step).astype(np.intp), 0, bins - 1)
-    layers = len(groups.colors)
+    layers = len(coloring.colors)
     counts = np.bincount(codes % layers * bins + places, weights, layers * bins)
     stack = np.zeros(bins)
-    for color, layer in zip(groups.colors, counts.reshape(layers, bins), strict=True):
+    for color, layer in zip(coloring.colors, counts.reshape(layers, bins), strict=True):
         if layer.any():
             axes.stairs(stack + layer, edges, baseline=stack, fill=True, color=color, lw=0)
             stack = stack + layer
     axes.vlines(edges[1:-1], 0, np.minimum(stack[1:], stack[:-1]), colors="white", lw=0.5)
 
     legend: list[tuple[Artist, str]] = [
-        (Patch(color=groups.colors[code]), name) for code, name in groups.legend
+        (Patch(color=coloring.colors[code]), name) for code, name in coloring.legend
     ]
     tallest = max(stack.max(), 1.0)
     if view.centers is not None and view.covariances is not None:

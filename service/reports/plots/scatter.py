@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from service.core.arrays import Bools, Floats, Ints
-from service.reports.groups import Groups
+from service.reports.coloring import Coloring
 from service.reports.palette import COLORS, INK, MUTED
 from service.reports.plots.chart import Chart, name_axis
 from service.reports.subject import Subject
@@ -26,7 +26,9 @@ _MOST_CELLS = 5_000
 _ELLIPSE_RADIUS = np.sqrt(-2 * np.log(0.05))  # holds 95% of a normal in two dimensions
 
 
-def draw_scatter(chart: Chart, subject: Subject, view: View, groups: Groups, colored: bool) -> None:
+def draw_scatter(
+    chart: Chart, subject: Subject, view: View, coloring: Coloring, colored: bool
+) -> None:
     """`colored` says whether the colours stand for the clusters."""
     axes = chart.figure.add_subplot()
     name_axis(axes.xaxis, view.axis_names[0])
@@ -51,7 +53,7 @@ def draw_scatter(chart: Chart, subject: Subject, view: View, groups: Groups, col
         _draw_cells(axes, _voronoi_cells(view.centers, view.cell_scale, low, high), colors)
         chart.notes.append("Each cell holds the points nearest to its centre.")
     is_shaped = len(view.points) <= _MOST_SHAPED
-    _draw_rows(axes, view.points[inside], groups.codes[inside], groups.colors, is_shaped)
+    _draw_rows(axes, view.points[inside], coloring.codes[inside], coloring.colors, is_shaped)
     if len(view.points) <= _MOST_NAMED:
         _name_rows(axes, subject, view, low, high)
     if outlines is not None:
@@ -67,9 +69,9 @@ def draw_scatter(chart: Chart, subject: Subject, view: View, groups: Groups, col
 
     def key(code: int) -> Line2D:
         marker = _MARKERS[code] if is_shaped else "o"
-        return Line2D([], [], ls="", marker=marker, ms=6.5, mew=0, color=groups.colors[code])
+        return Line2D([], [], ls="", marker=marker, ms=6.5, mew=0, color=coloring.colors[code])
 
-    chart.add_legend([(key(code), name) for code, name in groups.legend])
+    chart.add_legend([(key(code), name) for code, name in coloring.legend])
 
 
 def _frame(

@@ -13,6 +13,7 @@ from service.core.errors import UnusableDataError
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.merging import merge_down
 from service.core.kmeans.seeding import plus_plus
+from tests.samples import padded
 
 IRIS = load_iris().data
 # Aloise, Hansen and Liberti (2012), for k from 2 to 10.
@@ -23,10 +24,6 @@ EFFORTS = ["plain", *SEARCHES]
 every_width = pytest.mark.parametrize("width", [1, 2, 16, 128])
 every_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 every_effort = pytest.mark.parametrize("effort", EFFORTS)
-
-
-def padded(values, width, dtype=np.float64):
-    return np.pad(np.asarray(values, dtype)[:, None], ((0, 0), (0, width - 1)))
 
 
 def blobs(n, d, count, spread=3.0):

@@ -131,7 +131,7 @@ def _upload(client: httpx.Client, file: BinaryIO, query: dict[str, Any], bars: P
 
 
 def _follow(client: httpx.Client, events_url: str, algorithm: str, bars: Progress) -> None:
-    """Show the job's progress until it ends. The job outlives a restart of the API; so does this."""
+    """Show the job's progress until it ends, even across a restart of the API."""
     bar, last_heard = bars.add_task("Queued", total=1), time.monotonic()
     while time.monotonic() - last_heard < _OUTAGE_SECONDS:
         try:

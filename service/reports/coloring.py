@@ -19,7 +19,7 @@ _BANDS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e5cf1e")  # viridis, low
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Groups:
+class Coloring:
     """A colour for each row of a sample."""
 
     codes: Ints  # positions in `colors`; -1, the last, is for rows in no group
@@ -28,7 +28,7 @@ class Groups:
     notes: list[str]
 
 
-def by_cluster(subject: Subject, labels: Ints) -> Groups:
+def by_cluster(subject: Subject, labels: Ints) -> Coloring:
     """Colour rows, or parts of a tree, by their labels."""
     model, legend, notes = subject.model, [], []
     if model.has("labels"):
@@ -40,10 +40,10 @@ def by_cluster(subject: Subject, labels: Ints) -> Groups:
         if (labels < 0).any():
             legend.append((-1, subject.cluster_name(-1)))
     codes = np.where(labels < 0, -1, labels % len(COLORS))
-    return Groups(codes, (*COLORS, NO_CLUSTER), legend, notes)
+    return Coloring(codes, (*COLORS, NO_CLUSTER), legend, notes)
 
 
-def by_column(subject: Subject, sample: Sample, name: str) -> Groups:
+def by_column(subject: Subject, sample: Sample, name: str) -> Coloring:
     """Colour rows by a column's most frequent values; by ranges, if it has many numbers."""
     table = subject.rows.table
     column = table.column(name)
@@ -65,7 +65,7 @@ def by_column(subject: Subject, sample: Sample, name: str) -> Groups:
     legend = list(enumerate(names))
     if (codes < 0).any():
         legend.append((-1, "Other or missing" if len(names) == len(COLORS) else "Missing"))
-    return Groups(codes, (*colors, NO_CLUSTER), legend, [f"Colours show {shorten(name, 60)}."])
+    return Coloring(codes, (*colors, NO_CLUSTER), legend, [f"Colours show {shorten(name, 60)}."])
 
 
 def _number_classes(values: Ints) -> tuple[Ints, list[str], tuple[str, ...]]:
