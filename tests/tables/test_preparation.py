@@ -216,6 +216,17 @@ def test_the_fitted_rows_give_the_same_bits_together_and_singly(
     assert np.concatenate(singly).tobytes() == fitted.x.tobytes()
 
 
+@pytest.mark.parametrize("encoding", ["numeric", "mixed"])
+@pytest.mark.parametrize("missing", ["drop", "mean", "median"])
+def test_records_that_omit_keys_are_prepared_alike_singly(fit, refusal, encoding, missing):
+    rows = [FULL, FULL | {"number": 4.0, "text": "y"}]
+    rows += [{key: value for key, value in FULL.items() if key != absent} for absent in FULL]
+    fitted = fit(records(rows), encoding, missing=missing, columns=list(FULL), scale="standard")
+    apply = Preparation.from_json(fitted.preparation.to_json()).apply
+    np.testing.assert_array_equal(np.concatenate([apply(records([r])).x for r in rows]), fitted.x)
+    assert "'number'" in refusal("unknown_column", apply, records([rows[2] | {"Number": 2}]))
+
+
 def test_a_sample_of_rows_is_prepared_like_all_of_them(upload, fit):
     table = upload(PEOPLE)
     fitted = fit(table, columns=["age", "region", "zone"], missing="mean", scale="standard")

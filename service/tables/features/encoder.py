@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from service.tables.table import Table, matrix_width, recode
 
 _Rows: TypeAlias = slice | Array
 _UNSEEN = -2
+_COMPARED = 50  # column names, in the search for misspellings
 _DIGIT_VALUES = np.full(256, 255, np.uint8)
 _DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
@@ -33,6 +35,8 @@ class Recipe:
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
     decimal: DecimalMark | None = None
     units: dict[str, str] = field(default_factory=dict)
+    optional: list[str] = field(default_factory=list)
+    """The columns that had gaps. New rows may lack them, as some fitted records may have."""
     table_width: int = 0
     positions: list[int] | None = None
     """Where the columns were in the fitted table, for unnamed rows as wide as it was."""
@@ -102,6 +106,9 @@ class Encoder:
         return np.repeat(np.arange(len(widths)), widths)
 
     def _bind(self, name: str, sources: list[str], features: slice) -> None:
+        if not sources:
+            self._bind_values(np.full(self.table.summary.rows, np.nan), features)
+            return
         recipe, source = self.recipe, sources[0]
         if name in recipe.categories:
             self._bind_category(name, source, features)
@@ -213,17 +220,30 @@ class Encoder:
         return digits
 
 
+def _needed_but_absent(recipe: Recipe, table: Table) -> list[str]:
+    """An optional column is needed too if the table seems to have it under another spelling."""
+    absent = [name for name in recipe.columns if name not in table.positions]
+    if not absent:
+        return []
+    optional, used = set(recipe.optional), set(recipe.columns)
+    others = [name.lower()[:100] for name in table.positions if name not in used][:_COMPARED]
+    misspelled = {
+        name for name in absent[:_COMPARED] if get_close_matches(name.lower()[:100], others, 1, 0.8)
+    }
+    return [name for name in absent if name not in optional or name in misspelled]
+
+
 def _match_columns(recipe: Recipe, table: Table) -> list[list[str]]:
     """For each column of the recipe, the table's columns that supply it."""
     present = table.positions
     if table.named:
-        if absent := [name for name in recipe.columns if name not in present]:
+        if absent := _needed_but_absent(recipe, table):
             raise ProblemError(
                 "unknown_column",
                 f"The rows lack {name_columns(absent)}, which the model was fitted on; they have "
                 f"{name_columns(list(present))}. Send every such column, with null for a gap.",
             )
-        return [[name] for name in recipe.columns]
+        return [[name] if name in present else [] for name in recipe.columns]
     if recipe.positions is not None and len(present) == recipe.table_width:
         return [[table.summary.columns[position].name] for position in recipe.positions]
     spans = [recipe.sizes.get(name, 1) for name in recipe.columns]

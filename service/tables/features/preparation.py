@@ -223,6 +223,7 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
         fingerprints=plan.fingerprints,
         decimal=marks.pop() if len(marks) == 1 else None,
         units={column.name: column.unit for column in columns if column.unit},
+        optional=[column.name for column in columns if column.missing],
         table_width=len(table.positions),
         positions=None if in_feature_order else [table.positions[name] for name in plan.columns],
     )
