@@ -1,5 +1,6 @@
 """Signs that a table which reads well is not what its owner thinks."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from service.tables.statistics import Statistics
 from service.tables.table import Table
 
 _FREQUENT = 3
+_TOTAL = re.compile(r"(?i)\b(?:total[es]?|totaal|sum|summe|gesamt)\b")
 
 
 def find_markers(ordered: Array, statistics: Statistics) -> Array:
@@ -81,23 +83,35 @@ def distance_notices(x: Array, sample: Array) -> list[Notice]:
     ]
 
 
+def ends_in_totals(table: Table) -> bool:
+    """Whether the last row calls itself a total, and adds up a column to within rounding."""
+    rows, first = table.summary.rows, table.summary.columns[0].name
+    return any(_summed_columns(table, 1e-3)) and bool(
+        _TOTAL.search(table.texts(first, slice(rows - 1, rows))[0])
+    )
+
+
 def totals_notices(table: Table) -> list[Notice]:
     """Warn of a last row that adds up the others."""
-    rows, columns = table.summary.rows, table.summary.columns
-    if rows < 3:
-        return []
-    last = table.matrix[-1]
-    summed = [
-        abs(last[slot] - column.mean * (rows - column.missing) / 2) <= 1e-6 * abs(last[slot])
-        for column in columns[:50]
-        if column.type == "number" and column.mean and (column.distinct or rows) > 2
-        if (slot := table.slots.get(column.name)) is not None and np.isfinite(last[slot])
-    ]
-    label = table.texts(columns[0].name, slice(rows - 1, rows))[0] if any(summed) else ""
-    if "total" not in label.lower() and not (len(summed) > 1 and rows > 5 and all(summed)):
+    rows, summed = table.summary.rows, _summed_columns(table, 1e-6)
+    if not (ends_in_totals(table) or (len(summed) > 1 and rows > 5 and all(summed))):
         return []
     message = (
         f"The last row, {table.describe_rows(None, np.array([rows - 1]))}, is the sum of the "
         "others, and is read as data like them. If it is a row of totals, remove it."
     )
     return [Notice(code="totals_row", message=message)]
+
+
+def _summed_columns(table: Table, tolerance: float) -> list[bool]:
+    """For the first columns of numbers, whether the last row holds the sum of the others."""
+    rows = table.summary.rows
+    if rows < 3:
+        return []
+    last = table.matrix[-1]
+    return [
+        abs(last[slot] - column.mean * (rows - column.missing) / 2) <= tolerance * abs(last[slot])
+        for column in table.summary.columns[:50]
+        if column.type == "number" and column.mean and (column.distinct or rows) > 2
+        if (slot := table.slots.get(column.name)) is not None and np.isfinite(last[slot])
+    ]

@@ -56,6 +56,8 @@ SPELLINGS = {
     "comments": "# made: today\n# by, a, script\n" + CLEAN,
     "group names": "Where,Values,\n" + CLEAN,
     "units": "".join([LINES[0], "-,m,-\n", *LINES[1:]]),
+    "no units": "".join([LINES[0], ",-,-\n", *LINES[1:]]),
+    "totals": CLEAN + "Total,19.5,225\n",
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "blank rows": "".join([*LINES[:3], "\n,,\n   \n", *LINES[3:], ",,\n,,\n"]),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
@@ -181,8 +183,12 @@ def test_a_blank_row_among_the_data_is_reported(upload):
     assert not warned(upload("a,b\n1,2\n3,5\n,\n,\n"))
 
 
-def test_a_row_of_totals_is_reported(upload):
-    assert "row 6 " in warned(upload(CLEAN + "Total,19.5,225\n"))["totals_row"]
+def test_a_row_of_totals_is_skipped_only_if_both_label_and_sums_say_so(upload):
+    table = upload("id,a\n1,1.504\n2,2.5\n3,7\nGrand total,11.00\n")
+    assert "'Grand total'" in warned(table)["totals_skipped"]
+    assert table.column("id").type == "number" and table.texts("id") == ["1", "2", "3"]
+    assert "row 6 " in warned(upload(CLEAN + "All,19.5,225\n"))["totals_row"]
+    assert upload(CLEAN + "Total,2.5,30\n").summary.rows == 7
 
 
 def test_a_long_file_keeps_every_value_in_order(upload):

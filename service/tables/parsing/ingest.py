@@ -11,13 +11,16 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
+from service.contract.base import Notice
 from service.contract.dataset import FileFormat, ReadOptions, TableSummary
 from service.tables.blocks import SteadyWriter
 from service.tables.limits import Limits, empty_table, unreadable_file
+from service.tables.messages import quoted
 from service.tables.parsing.readers import npy
 from service.tables.parsing.sheet import Sheet, Source
 from service.tables.spelling import Markers
-from service.tables.table import Table
+from service.tables.suspicions import ends_in_totals
+from service.tables.table import CELLS_FILE, MATRIX_FILE, Table
 
 _GZIP = b"\x1f\x8b"
 _SIGNATURES: dict[bytes, FileFormat] = {
@@ -108,8 +111,26 @@ def _read_table(source: Source, kind: FileFormat | None) -> Table:
         return npy.store_matrix(source, array)
     from service.tables.parsing.build import build_table
 
+    settings = source.limits, source.markers, source.options.decimal, source.folder
     sheet = _read_sheet(source, kind)
-    return build_table(sheet, source.limits, source.markers, source.options.decimal, source.folder)
+    table = build_table(sheet, *settings)
+    if sheet.padded and ends_in_totals(table):
+        return build_table(_without_totals(source, sheet, table), *settings)
+    return table
+
+
+def _without_totals(source: Source, sheet: Sheet, table: Table) -> Sheet:
+    """The sheet stored again, less its last row. Only the table's numbers could expose it."""
+    last = table.summary.rows - 1
+    label = table.texts(table.summary.columns[0].name, slice(last, None))[0]
+    message = f"Skipped the last row, {quoted(label)}, which is the sum of the rows above it."
+    for name in (CELLS_FILE, MATRIX_FILE):
+        (source.folder / name).unlink()  # both are mapped, so they must not be overwritten
+    return replace(
+        sheet,
+        cells=source.store(sheet.cells.slice(0, last).to_batches()),
+        warnings=[*sheet.warnings, Notice(code="totals_skipped", message=message)],
+    )
 
 
 def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet:

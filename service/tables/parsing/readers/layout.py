@@ -285,5 +285,7 @@ class _Head:
             return False
         if words > 1:
             return True
+        if set(cells) <= {"", "-"}:  # "no unit", unless that is how the data marks its gaps
+            return not any("-" in self.rows[index] for index in self.filled if index > row)
         unlabelled = all(cell in ("", "-") for j, cell in enumerate(cells) if j not in self.valued)
         return words == 1 and unlabelled and all(map(_UNIT.fullmatch, cells))
