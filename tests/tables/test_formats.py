@@ -209,6 +209,11 @@ def test_a_number_in_a_workbook_is_never_taken_for_thousands(upload):
     assert table.matrix.tolist() == [[1.234, 1.5], [2.345, 2.5]]
 
 
+def test_text_in_a_workbook_follows_its_decimal_commas(upload):
+    table = upload(as_xlsx(Data=[["a", "b"], ["1.234", "1,5"], [345, "2,5"]]))
+    assert table.matrix.tolist() == [[1234, 1.5], [345, 2.5]]
+
+
 def zipped(content):
     def write(file):
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:

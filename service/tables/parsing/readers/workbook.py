@@ -34,7 +34,8 @@ def read_workbook(source: Source) -> Sheet:
     layout = find_layout(head, source.options.header, source.markers)
     layout.warnings.extend(warnings)
     sheet = Body(source, layout).from_rows(islice(sheet_rows(path), layout.start, None))
-    return replace(sheet, typed_numbers=True)
+    # Without such numbers, every point was typed as text, and may group thousands.
+    return replace(sheet, typed_numbers=path.with_suffix(".fractions").exists())
 
 
 def sheet_rows(path: Path) -> Iterator[list[str]]:

@@ -5,13 +5,15 @@ out, so a small file could otherwise take the service down. It runs as a script,
 
     workbook_child.py WORKBOOK FOLDER MEMORY_BYTES [SHEET]
 
-It writes the sheet names to standard output and the rows of sheet `i` to `FOLDER/sheet-i`. Its
-exit status is an `errno` where one applies.
+It writes the sheet names to standard output and the rows of sheet `i` to `FOLDER/sheet-i`. An
+empty `sheet-i.fractions` says that some cell is a number, not text, and has a fraction. Its exit
+status is an `errno` where one applies.
 """
 
 import errno
 import resource
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,10 +42,19 @@ def _write_sheets(path: Path, folder: Path, wanted: list[str]) -> list[str]:
     for index, entry in enumerate(sheets):
         if entry.name in wanted or (not wanted and entry.visible == SheetVisibleEnum.Visible):
             sheet = workbook.get_sheet_by_name(entry.name)
-            with (folder / f"sheet-{index}").open("wb") as lines:
-                for row in sheet.iter_rows(preserve_errors=True) if sheet.height else ():
-                    lines.write(orjson.dumps(list(map(_text, row))) + b"\n")
+            rows = sheet.iter_rows(preserve_errors=True) if sheet.height else ()
+            _write_rows(rows, folder / f"sheet-{index}")
     return [sheet.name for sheet in sheets]
+
+
+def _write_rows(rows: Iterable[Sequence[object]], path: Path) -> None:
+    fractions = False
+    with path.open("wb") as lines:
+        for row in rows:
+            fractions = fractions or any(type(cell) is float and cell % 1 for cell in row)
+            lines.write(orjson.dumps(list(map(_text, row))) + b"\n")
+    if fractions:
+        path.with_suffix(".fractions").touch()
 
 
 def main(path: str, folder: str, memory_bytes: str, *wanted: str) -> int:
