@@ -163,6 +163,22 @@ def test_overrides_settle_delimiter_and_encoding(upload, refusal):
     refusal("unreadable_file", upload, CLEAN.encode("cp1252"), encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1251", ["Москва", "Казань", "Владимир", "Омск", "Тверь"]),
+        ("cp1253", ["Αθήνα", "Πάτρα", "Λάρισα"]),
+        ("cp932", ["東京", "おおさか", "名古屋"]),
+        ("gbk", ["北京", "上海", "广州", "深圳"]),
+        ("cp1252", ["Größe", "Conceição", "Besançon"]),
+    ],
+)
+def test_the_code_pages_of_other_scripts_are_recognised(upload, encoding, towns):
+    table = upload(written([["town", "a"], *([town, 1.5] for town in towns * 5)]).encode(encoding))
+    assert table.texts("town") == towns * 5
+    assert "encoding_guessed" in warned(table)
+
+
 def test_an_encoding_shows_even_far_into_the_file(upload):
     table = upload(("t,a\n" + "plain,1\n" * 200_000 + "Café crème,2\n").encode("cp1252"))
     assert table.texts("t", np.array([200_000])) == ["Café crème"]

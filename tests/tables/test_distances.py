@@ -112,6 +112,12 @@ def test_distances_uploaded_as_a_table_are_noticed(upload, plan, layout):
     assert any("kind=distances" in notice.message for notice in notices)
 
 
+def test_a_guessed_encoding_is_reported(upload):
+    table = upload("Köln,0,1\nZürich,1,0\n".encode("cp1252"), kind="distances")
+    assert table.row_names(None) == ["Köln", "Zürich"]
+    assert [notice.code for notice in table.summary.warnings] == ["encoding_guessed"]
+
+
 def test_distances_have_no_coordinates(upload, plan, refusal):
     table = upload(npy(CONDENSED), kind="distances")
     assert "kmedoids" in refusal("needs_coordinates", plan, table)

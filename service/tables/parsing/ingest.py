@@ -157,13 +157,12 @@ def _read_distances(source: Source, kind: FileFormat | None) -> Table:
     if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
         return distances.store_distances(source, array)
     if kind == "xlsx":
-        return triangle.read_distances(
-            source, workbook.sheet_rows(workbook.choose_sheet(source)[0])
-        )
+        path, warnings = workbook.choose_sheet(source)
+        return triangle.read_distances(source, workbook.sheet_rows(path), warnings)
     if kind in ("npy", "parquet", "arrow"):
         return distances.store_table(
             source, _read_table(replace(source, folder=source.scratch), kind)
         )
-    source = text.as_utf8(source)[0]
+    source, warnings = text.as_utf8(source)
     read = records.json_rows if _is_json(source, kind) else delimited.delimited_rows
-    return triangle.read_distances(source, read(source))
+    return triangle.read_distances(source, read(source), warnings)

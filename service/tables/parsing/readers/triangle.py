@@ -7,6 +7,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
+from service.contract.base import Notice
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter
 from service.tables.limits import empty_table
@@ -19,12 +20,13 @@ from service.tables.spelling import NumberStyle, looks_numeric, tidy
 from service.tables.table import Table, map_matrix
 
 
-def read_distances(source: Source, rows: Iterable[list[str]]) -> Table:
+def read_distances(source: Source, rows: Iterable[list[str]], warnings: list[Notice]) -> Table:
     """Store rows of cells: square or triangular, with names above, beside, both or neither."""
     rows = _trimmed(rows)
     head = list(islice(rows, 50))
     titles = _count_titles(head)
-    warnings = [skipped_notice(head[:titles], titles)] if titles else []
+    if titles:
+        warnings = [*warnings, skipped_notice(head[:titles], titles)]
     head = head[titles:]
     if not head:
         raise empty_table()
