@@ -192,6 +192,20 @@ def test_embeddings_stay_float32_and_are_mapped(upload, fit):
     np.testing.assert_array_equal(fit(table, columns=["embedding"]).x, x, strict=True)
 
 
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"a": {"7": 1.5, "3": 2.5}, "b": {"7": 3, "3": 4}},
+        {"7": {"a": 1.5, "b": 3}, "3": {"a": 2.5, "b": 4}},
+    ],
+)
+def test_in_an_object_of_objects_the_numbered_keys_name_rows(upload, refusal, document):
+    table = upload(json.dumps(document))
+    assert table.matrix.tolist() == [[1.5, 3], [2.5, 4]]
+    assert table.row_names(table.id_column(None)) == ["7", "3"]
+    assert "rows or columns" in refusal("unreadable_file", upload, '{"a": {"x": 1}, "b": {"x": 2}}')
+
+
 def test_several_sheets_with_data_name_the_override(upload, refusal):
     content = as_xlsx(First=[["a"], [1], [2]], Second=[["b"], [3], [4]])
     assert "'First', 'Second'" in refusal("ambiguous_sheet", upload, content)

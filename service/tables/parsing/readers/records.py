@@ -179,14 +179,29 @@ def _unwrap(document: Any) -> list[Any]:
         header = document.get("columns")
         return [list(map(str, header)), *rows] if isinstance(header, list) else rows
     if members and all(isinstance(member, dict) for member in members):
+        return _indexed_rows(document)
+    if len(members) == 1 and isinstance(members[0], list):
+        return [dict.fromkeys(document, value) for value in members[0]]
+    return [document]
+
+
+def _indexed_rows(document: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    """An object of objects, as pandas writes by default. The keys that are numbers name rows."""
+    inner = dict.fromkeys(chain.from_iterable(document.values()))
+    by_row, by_column = (all(map(str.isdecimal, keys)) for keys in (document, inner))
+    if by_row == by_column:
         raise unreadable_file(
             "JSON",
             "it is an object of objects, which could be rows or columns; send an array of rows, "
             "as pandas writes with orient='records'",
         )
-    if len(members) == 1 and isinstance(members[0], list):
-        return [dict.fromkeys(document, value) for value in members[0]]
-    return [document]
+    if by_row:
+        return [{"index": key} | row for key, row in document.items()]
+    rows = {key: {"index": key} for key in inner}
+    for name, column in document.items():
+        for key, value in column.items():
+            rows[key][name] = value
+    return list(rows.values())
 
 
 def _read_rows(source: Source, rows: Iterator[Any]) -> Sheet:
