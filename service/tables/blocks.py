@@ -10,13 +10,15 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
+from service.process.machine import core_count
+
 Array: TypeAlias = NDArray[Any]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 BLOCK_VALUES = 1 << 17  # a block of float64 stays in the second-level cache
 _SYNC_BYTES = 16 << 20
-_THREADS = min(4, os.cpu_count() or 1)
+_THREADS = min(4, core_count())
 
 
 def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:

@@ -98,10 +98,10 @@ def _command(algorithm: str) -> click.Command:
 
 def _resolved(schema: Schema) -> Schema:
     """The schema itself, past a reference or a union with null."""
-    schema = schema | schema.get("anyOf", [{}])[0]
-    if "$ref" in schema:
-        return _description()["components"]["schemas"][schema["$ref"].rpartition("/")[2]] | schema  # type: ignore[no-any-return]
-    return schema
+    schema = {**schema, **schema.get("anyOf", [{}])[0]}
+    if "$ref" not in schema:
+        return schema
+    return {**_description()["components"]["schemas"][schema["$ref"].rpartition("/")[2]], **schema}
 
 
 def _flag(name: str, schema: Schema, required: bool = False) -> click.Option:

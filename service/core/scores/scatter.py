@@ -10,6 +10,7 @@ from service.core.distance.nearest import block_rows, tiles_between
 from service.core.distance.space import coordinate_space
 from service.core.gaussian.moments import moments
 from service.core.gaussian.rank import whiten
+from service.core.gaussian.subspace import overall_mean
 from service.core.runtime import parallel
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER, Score, Undefined, finite
 
@@ -48,9 +49,7 @@ def _trace(scatter: Floats) -> float:
 def scatter_of(x: Floats, labels: Ints, k: int, diagonal: bool = False) -> Scatter:
     """The scatter of `k` clusters, none of them empty. Rows labelled -1 are left out."""
     found = moments(x, labels, k, diagonal=diagonal, pooled=True)
-    offsets = found.means - found.means[0]  # Keeps a constant column's scatter at exactly zero.
-    offsets -= found.counts @ offsets / found.counts.sum()
-    offsets *= np.sqrt(found.counts)[:, None]
+    offsets = overall_mean(found)[1] * np.sqrt(found.counts)[:, None]
     between = np.square(offsets).sum(axis=0) if diagonal else offsets.T @ offsets
     return Scatter(found.counts, found.means, found.scatters[0], between)
 
