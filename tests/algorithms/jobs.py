@@ -37,7 +37,7 @@ def run_on_table(route, rows, source=None, memory=sys.maxsize, **request):
 
 
 def predict(model, x):
-    return usage.predict(model, InlineRows(data=np.asarray(x, float).tolist()))
+    return usage.predict(model, InlineRows(data=np.asarray(x).tolist()))
 
 
 def warning_codes(model):
