@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from service.algorithms.catalog import CATALOG, KINDS
+from service.algorithms.catalog import KINDS
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
 from service.algorithms.roles import Frame, renumber
@@ -26,13 +26,21 @@ MOST_PREDICTED_VALUES = 2**24
 def kind_of(model: Model) -> ModelKind:
     """How the model places new rows; a problem that says what can, if it cannot."""
     if model.header.kind is None:
-        able = ", ".join(name for name, spec in CATALOG.items() if spec.kinds)
         raise ProblemError(
             "cannot_predict",
-            f"This {model.header.algorithm} job has no rule for placing new rows. To classify by "
-            f"its clusters, run mvn with its job_id. These routes can predict: {able}.",
+            f"This {model.header.algorithm} job has no rule for placing new rows. "
+            + _way_to_predict(model),
         )
     return KINDS[model.header.kind]
+
+
+def _way_to_predict(model: Model) -> str:
+    if model.preparation.encoding == "distances":
+        return "It was given only distances. Upload the rows themselves, and fit kmedoids to them."
+    if model.preparation.encoding != "numeric":
+        return "Fit kmedoids, which predicts under any metric."
+    by_normals = ", or run mvn with its job_id to keep its clusters" if model.has("labels") else ""
+    return f"Fit a model that has one, such as kmeans, kmedoids or gaussian-mixture{by_normals}."
 
 
 def predict(model: Model, rows: InlineRows) -> dict[str, Any]:
@@ -92,6 +100,8 @@ def cut(model: Model, k: int | None, height: float | None) -> dict[str, Any]:
     kept_rows = model.array("leaf_rows") if model.has("leaf_rows") else None
     labels = leaf_labels
     if model.header.tree_of_clusters:
+        if leaf_labels.max() == len(dendrogram):  # The job's own clusters keep their numbers.
+            return {"k": len(leaf_labels)} | {n: model.array(n) for n in ("labels", "sizes")}
         labels = renumber(model.array("labels"), leaf_labels)
     census = count_clusters(labels)
     frame = Frame(model.preparation, model.header.row_count, kept_rows, census.largest_first())

@@ -117,6 +117,28 @@ def test_assign_keeps_numbers_even_of_clusters_that_get_no_row(job):
     assert assigned.array("sizes").tolist() == [0, 2, 0]
 
 
+@pytest.mark.parametrize(
+    ("route", "size"), [("divisive", {"k": 3}), ("hierarchical-kmeans", {"branching": 3})]
+)
+def test_a_cut_into_the_jobs_own_clusters_keeps_their_matched_numbers(job, route, size):
+    earlier = job("kmeans", data=groups((0, 2), (50, 3), (90, 5)), k=3)
+    tree = job(route, data=groups((0, 5), (50, 3), (90, 2)), match_job_id=earlier, **size)
+    for cut in usage.cut(tree, 3, None), usage.cut(tree, None, 0.0):
+        assert cut["labels"].tolist() == [2] * 5 + [1] * 3 + [0] * 2
+        assert (cut["k"], cut["sizes"].tolist()) == (3, [2, 3, 5])
+
+
+@pytest.mark.parametrize(
+    ("settings", "offers_mvn"),
+    [({"k": 2}, True), ({}, False), ({"k": 2, "metric": "gower"}, False)],
+)
+def test_mvn_is_offered_for_predicting_only_where_it_can_work(job, settings, offers_mvn):
+    tree = job("agglomerative", data=groups((0, 3), (9, 3)), **settings)
+    with pytest.raises(ProblemError, match="kmedoids") as refusal:
+        usage.predict(tree, InlineRows(data=[[1, 1]]))
+    assert ("mvn" in refusal.value.problem.detail) == offers_mvn
+
+
 def test_what_a_model_cannot_do_is_refused_with_what_can(job):
     tree = job("agglomerative", data=groups((0, 3), (9, 3)), k=2)
     with pytest.raises(ProblemError, match="kmeans"):
