@@ -138,6 +138,15 @@ def test_a_degenerate_fit_neither_ends_the_sweep_nor_wins_it(seed):
     assert (np.diff(column(found, "cost")) <= 0).all()
 
 
+def test_a_choice_held_down_by_degenerate_fits_says_so_and_what_helps():
+    x = np.column_stack([blobs(3, 2), np.repeat([0, 1, 1], 40)])
+    found = choose(x, model="gaussian-mixture", k_max=6)
+    assert found["k"] < 3
+    assert "degenerate_fits" in found["warned"]
+    for advised in choose(x[:, :2], model="gaussian-mixture", k_max=6), choose(x, k_max=6):
+        assert (advised["k"], advised["warned"].count("degenerate_fits")) == (3, 0)
+
+
 @pytest.mark.parametrize("width", [1, 2, 16, 128])
 @pytest.mark.parametrize("model", ["kmeans", "kmedoids"])
 def test_the_sweep_ends_at_the_number_of_distinct_rows(model, width):

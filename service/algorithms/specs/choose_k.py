@@ -162,6 +162,8 @@ def fit(inputs: Inputs, parameters: ChooseKParameters, progress: Progress) -> Fi
     scores, notes = _scores(inputs, parameters, chosen, points[place]["silhouette"])
     if len(curve.sample.rows) < rows:
         notes.append(_sampled(len(curve.sample.rows), rows))
+    if (larger := points[place + 1 :]) and all(point["degenerate"] for point in larger):
+        notes.insert(0, _no_sound_fit_above(points[place]["k"]))
     members = {"curve": points, "criterion": criterion, "clear": not doubts, "scores": scores}
     return replace(
         chosen, members=chosen.members | members, warnings=[*doubts, *chosen.warnings, *notes]
@@ -204,6 +206,15 @@ def _scores(
     undefined = ONE_CLUSTER if card.groups.count == 1 else ALL_ALONE
     card.scores["silhouette"] = undefined if silhouette is None else silhouette
     return card.summary()
+
+
+def _no_sound_fit_above(k: int) -> Notice:
+    message = (
+        f"No k above {k:,} could be chosen: each had a component that is singular or holds too few "
+        "rows, as happens with yes/no columns, categories and repeated rows. If you expect more "
+        'clusters, leave such columns out, or set model to "kmeans".'
+    )
+    return Notice(code="degenerate_fits", message=message)
 
 
 def _sampled(size: int, rows: int) -> Notice:
