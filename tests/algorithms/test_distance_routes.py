@@ -136,6 +136,16 @@ def test_refusals_say_where_and_what_to_do(route, request_, said):
     assert said in refusal.value.problem.detail
 
 
+@pytest.mark.parametrize("width", [4, 128])
+@pytest.mark.parametrize("method", ["connected", "butina"])
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_multiples_of_a_row_are_joined_at_a_distance_of_zero(metric, method, width):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3, width)).repeat(20, axis=0) * random.uniform(0.5, 3, (60, 1))
+    model = run_on_table("threshold", x, max_distance=0.0, metric=metric, method=method)
+    assert model.array("labels").tolist() == [0] * 20 + [1] * 20 + [2] * 20
+
+
 def test_butina_reads_fingerprints_and_returns_its_centres():
     prints = ["0" * 320, "0" * 320, "1" * 300 + "0" * 20, "1" * 210 + "0" * 110]
     records = [{"bits": bits} for bits in prints]

@@ -16,6 +16,8 @@ from service.algorithms.common.metrics import (
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.core.progress import Progress
 
+_SAME_DIRECTION = 1e-24  # One minus the cosine of an angle that is only rounding.
+
 
 class ThresholdParameters(MetricParameters):
     """Group the rows that lie within a distance of one another."""
@@ -45,15 +47,17 @@ def estimate(shape: Shape, parameters: ThresholdParameters) -> Estimate:
 
 
 def fit(inputs: Inputs, parameters: ThresholdParameters, progress: Progress) -> Fit:
-    space = space_of(inputs, parameters)
+    space, reach = space_of(inputs, parameters), parameters.max_distance
+    if parameters.metric in ("cosine", "correlation"):
+        reach = max(reach, _SAME_DIRECTION)
     if parameters.method == "connected":
         from service.core.threshold.connected import connected
 
-        return Fit({"labels": connected(space, parameters.max_distance, progress)})
+        return Fit({"labels": connected(space, reach, progress)})
 
     from service.core.threshold.butina import butina
 
-    found = butina(space, parameters.max_distance, progress)
+    found = butina(space, reach, progress)
     return Fit({"labels": found.labels, "medoids": found.centers, "distances": found.distances})
 
 
