@@ -108,6 +108,19 @@ def test_data_without_clusters_is_never_clear(draw, k_max):
         assert "no_clusters" in found["warned"]
 
 
+@pytest.mark.parametrize(
+    ("metric", "width"), [("cosine", 2), ("cosine", 3), ("correlation", 3), ("correlation", 5)]
+)
+def test_directions_are_clear_only_if_they_bunch(metric, width):
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(400, width))
+    for k_max in 8, 15, 40:
+        assert not choose(noise, metric=metric, k_max=k_max)["clear"]
+    bunched = noise + 20 * np.vstack([np.eye(2, width), -np.eye(2, width)]).repeat(100, axis=0)
+    found = choose(bunched, metric=metric)
+    assert (found["k"], found["clear"]) == (4, True)
+
+
 def test_skewed_data_is_not_taken_for_clusters():
     assert not choose(np.random.default_rng(0).exponential(size=(2000, 3)))["clear"]
 

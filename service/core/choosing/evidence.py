@@ -5,12 +5,13 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.choosing.gap import Gaps, gap_statistic
 from service.core.choosing.valleys import valley_evidence
-from service.core.distance.space import MINKOWSKI, Space
+from service.core.distance.space import MINKOWSKI, SQUARED, Space
 from service.core.gaussian.moments import moments
 from service.core.gaussian.rank import whiten
 from service.core.projection import principal_axes, principal_coordinates
 
 _MOST_COMPONENTS = 32
+_MOST_CURVED_COMPONENTS = 8  # With more, directions cost what rows that fill a box do.
 _LEAST_ERRORS = 3.0
 _LEAST_GAP = 0.2  # over the dimension: about a tenth less volume than the reference fills
 _LEAST_VALLEY = 1.0
@@ -26,7 +27,8 @@ class Evidence:
             space.rows if has_coordinates else principal_coordinates(space, _MOST_COMPONENTS)[0]
         )
         self._points, self._seed = _components(points), seed
-        self.gaps = gap_statistic(self._points, k_max, seed)
+        curved = space.code == SQUARED and 1 < self._points.shape[1] <= _MOST_CURVED_COMPONENTS
+        self.gaps = gap_statistic(self._points, k_max, seed, on_sphere=curved)
 
     def supports(self, labels: Ints, k: int, elongated: bool = False) -> bool:
         """Whether k clusters are tighter than by chance, and the rows thin out between them.

@@ -31,8 +31,11 @@ def reference_count(rows: int) -> int:
     return 19 if rows <= 500 else 7
 
 
-def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
-    """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters."""
+def gap_statistic(points: Floats, k_max: int, seed: int, on_sphere: bool = False) -> Gaps:
+    """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters.
+
+    Points `on_sphere` are tighter than a box for that reason alone, so the references join them.
+    """
     lengths, weights = np.linalg.norm(points, axis=0), np.ones(len(points))
     random = np.random.default_rng(seed).spawn(1)[0]
     draws = random.random((k_max, _CANDIDATES))
@@ -46,8 +49,19 @@ def gap_statistic(points: Floats, k_max: int, seed: int) -> Gaps:
     boxes = np.ascontiguousarray(
         np.linalg.qr(boxes - boxes.mean(axis=1, keepdims=True)).Q * lengths
     )
+    if on_sphere:
+        boxes = _onto_sphere(boxes, points)
     own, *references = parallel.map_items(log_costs, [points, *boxes])
     # So few references give a poor variance, but it changes slowly with k.
     variances = uniform_filter1d(np.var(references, axis=0, ddof=1), 5, mode="nearest")
     errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / count))
     return Gaps(np.mean(references, axis=0) - own, errors)
+
+
+def _onto_sphere(boxes: Floats, points: Floats) -> Floats:
+    """Move rows along their radii onto the sphere through centred, uncorrelated `points`."""
+    squares = np.square(points)
+    center = squares.sum(axis=1) @ points / (2 * squares.sum(axis=0))
+    radii = boxes - center
+    radii *= np.linalg.norm(points[0] - center) / np.linalg.norm(radii, axis=-1, keepdims=True)
+    return np.asarray(center + radii, order="C")
