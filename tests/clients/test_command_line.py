@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ def test_one_command_does_the_whole_job(tmp_path):
     clusters = [int(row["cluster"]) for row in csv.DictReader(rows.read_text().splitlines())]
     assert np.bincount(clusters).tolist() == [90, 75, 55, 40]
     assert report.read_text().lower().startswith("<!doctype html>")
+    assert "customers.csv" in report.read_text()
 
 
 def test_it_is_a_filter_from_standard_input_to_standard_output(service):
@@ -55,6 +57,28 @@ def test_json_holds_the_job_and_structured_flags_reach_it(service):
     assert job["result"]["features"] == ["age", "visits"]
     assert job["result"]["centers"][0][0] > job["result"]["centers"][1][0]
     assert job["result"]["history"]
+
+
+def test_a_repeated_list_flag_keeps_every_value(service):
+    flags = ("--missing-values", "-999", "--missing-values", "-1,77", "--missing", "drop")
+    table = "shoe size,b\n1,2\n-999,3\n4,-1\n77,5\n6,7\n"
+    settings = {"CLUSTERING_URL": service.url, "CLUSTERING_COLUMNS": "shoe size,b"}
+    outcome = run("kmeans", "-", "--k", 1, *flags, "--json", stdin=table, **settings)
+    assert json.loads(outcome.stdout)["result"]["labels"] == [0, -1, -1, -1, 0]
+
+
+def test_a_normal_is_shown_by_its_means_and_deviations(service):
+    outcome = run("mvn", "-", "--url", service.url, stdin="a,b\n1,10\n1,30\n5,10\n5,30\n")
+    lines = [line.split() for line in outcome.stdout.splitlines()]
+    assert ["a", "3", "2"] in lines
+    assert ["b", "20", "10"] in lines
+
+
+@pytest.mark.parametrize("flags", [("--output", "rows.xlsx"), ("--dataset-id", "stored")])
+def test_a_flag_that_would_not_be_obeyed_is_refused(service, flags):
+    outcome = run(*SEGMENTS, *flags, "--url", service.url)
+    assert outcome.returncode == 2
+    assert flags[0] in outcome.stderr
 
 
 def test_a_refusal_exits_with_the_message_and_leaves_nothing(service):
@@ -89,7 +113,9 @@ def test_the_key_comes_from_the_environment():
 def test_an_interrupt_cancels_the_job(service, tmp_path):
     np.save(table := tmp_path / "noise.npy", np.random.default_rng(0).random((200_000, 16)))
     arguments = ["kmeans", table, "--k", "3000", "--effort", "thorough", "--url", service.url]
-    with subprocess.Popen([*COMMAND, *arguments]) as command:
+    # Tests that run in the background ignore the signal, and the command would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*COMMAND, *arguments], preexec_fn=heed) as command:
         while not (running := service.client.get("/v1/jobs?status=running").json()["items"]):
             assert command.poll() is None
             time.sleep(0.05)

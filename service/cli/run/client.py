@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from service.cli.launcher import LaunchError, temporary_service
-from service.cli.run.summary import printable, show_summary
+from service.cli.run.summary import printable, show_summary, shows_normal
 
 Job = dict[str, Any]
 
@@ -113,7 +113,10 @@ def _run_job(client: httpx.Client, order: Order, messages: Console) -> Job:
             undo.callback(_try, client, "POST", links["cancel"])
             _follow(client, links["events"], order.algorithm, bars)
         undo.pop_all()
-    return dict(client.get(links["job"], params={"arrays": order.as_json}).json())
+    job: Job = client.get(links["job"], params={"arrays": order.as_json}).json()
+    if not order.as_json and shows_normal(job):
+        job = client.get(links["job"]).json()
+    return job
 
 
 def _upload(client: httpx.Client, file: BinaryIO, query: dict[str, Any], bars: Progress) -> str:

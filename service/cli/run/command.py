@@ -6,6 +6,7 @@ Reading that file instead of the specs keeps NumPy and pydantic out of the clien
 import csv
 import json
 import os
+import re
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -20,6 +21,7 @@ Schema = dict[str, Any]
 _FROM_THE_FILE = ("data", "records")
 _NOT_ABOUT_READING = ("id", "ttl_seconds")
 _SCALARS: dict[str, Any] = {"integer": int, "number": float, "string": str}
+_OTHER_FORMATS = (".arrow", ".gz", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".xlsx")
 _OUTPUTS = {
     "output": "Write your rows with their clusters here, as CSV. `-` is standard output.",
     "report": "Write the HTML report here.",
@@ -43,6 +45,9 @@ class _Structured(click.ParamType[Any]):
     def __init__(self, schema: Schema) -> None:
         self.item = _SCALARS.get(schema.get("items", {}).get("type"))
         self.name = "a,b,..." if self.item else "json"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]  # A column's name may hold spaces.
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -117,7 +122,14 @@ def _flag(name: str, schema: Schema, required: bool = False) -> click.Option:
         settings["type"] = click.Choice(schema["enum"])
     else:
         settings["type"] = _SCALARS.get(schema["type"]) or _Structured(schema)
+    if isinstance(settings["type"], _Structured) and settings["type"].item:
+        settings |= {"multiple": True, "callback": _joined}
     return click.Option([flag], required=required, **settings)
+
+
+def _joined(_: click.Context, __: click.Parameter, lists: tuple[list[Any], ...]) -> Any:
+    """A list's flag may be repeated."""
+    return [item for items in lists for item in items] if lists else None
 
 
 def _client_flags() -> list[click.Parameter]:
@@ -146,12 +158,22 @@ def _execute(algorithm: str, fields: list[str], reading: list[str], /, **flags: 
         )
     if flags["file"] is None and not stored - {"match_job_id"}:
         raise click.UsageError("Name the FILE to cluster, or `-` for standard input.")
+    if flags["file"] is not None and "dataset_id" in stored:
+        raise click.UsageError("Give either FILE or --dataset-id.")
     _check_outputs(outputs, flags["file"], flags["as_json"])
 
     from service.cli.run.client import Order, carry_out
 
-    order = Order(algorithm, flags["file"], given(reading), body, outputs, flags["as_json"])
+    query = given(reading)
+    if flags["url"] is None:
+        query["id"] = _dataset_id(flags["file"].name)
+    order = Order(algorithm, flags["file"], query, body, outputs, flags["as_json"])
     carry_out(order, flags["url"], flags["api_key"])
+
+
+def _dataset_id(path: str) -> str:
+    """On a service of its own, the dataset can bear the file's name, which the report shows."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", Path(path).name).strip("._-")[:128] or "table"
 
 
 def _check_outputs(outputs: dict[str, Path], file: Any, as_json: bool) -> None:
@@ -159,6 +181,8 @@ def _check_outputs(outputs: dict[str, Path], file: Any, as_json: bool) -> None:
     places = [path.resolve() for path in outputs.values()] + [Path("-").resolve()] * as_json
     if len(set(places)) < len(places):
         raise click.UsageError("Two outputs go to the same place. Give each its own.")
+    if "output" in outputs and (suffix := outputs["output"].suffix.lower()) in _OTHER_FORMATS:
+        raise click.UsageError(f"--output writes CSV, not {suffix}. Give a name that ends in .csv.")
     for name, path in outputs.items():
         if not os.access(path.parent, os.W_OK) and str(path) != "-":
             raise click.UsageError(f"--{name}: cannot write in the folder {path.parent}.")

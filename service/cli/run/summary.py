@@ -8,12 +8,19 @@ from rich.table import Table
 from rich.text import Text
 
 _MOST_CLUSTERS = 30
-_SHOWN_ELSEWHERE = ("features", "arrays", "clusters", "cluster_names", "k")
+_MOST_NORMAL_FEATURES = 50
+_SHOWN_ELSEWHERE = ("features", "arrays", "clusters", "cluster_names", "k", "mean", "covariance")
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a cell of the table cannot drive the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def shows_normal(job: dict[str, Any]) -> bool:
+    """Whether the summary lists one normal's means, for which it needs the job's arrays."""
+    arrays = job["result"]["arrays"] if job["result"] else []
+    return any(a["name"] == "mean" and a["shape"][0] <= _MOST_NORMAL_FEATURES for a in arrays)
 
 
 def show_summary(job: dict[str, Any], console: Console, with_id: bool) -> None:
@@ -25,6 +32,8 @@ def show_summary(job: dict[str, Any], console: Console, with_id: bool) -> None:
     if with_id:
         members["job"] = job["id"]
     _show_members(members, console)
+    if shows_normal(job):
+        console.print(_normal_table(result))
     if clusters := result.get("clusters"):
         console.print(_cluster_table(clusters[:_MOST_CLUSTERS], sum(c["size"] for c in clusters)))
         if result["k"] > _MOST_CLUSTERS:
@@ -58,6 +67,16 @@ def _record_table(title: str, records: list[dict[str, Any]]) -> Table:
     for row in records:
         table.add_row(*(Text(_shown(row.get(name))) for name in names))
     return table
+
+
+def _normal_table(result: dict[str, Any]) -> Table:
+    records = [
+        {"feature": name, "mean": mean, "standard_deviation": row[position] ** 0.5}
+        for position, (name, mean, row) in enumerate(
+            zip(result["features"], result["mean"], result["covariance"], strict=True)
+        )
+    ]
+    return _record_table("", records)
 
 
 def _cluster_table(clusters: list[dict[str, Any]], total: int) -> Table:
