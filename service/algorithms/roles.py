@@ -72,6 +72,11 @@ class Frame:
 
     def _present(self, array: Floats, role: Role) -> Floats:
         if self.numbering is not None:
+            if role.per_row and role.cluster_axis is not None and self.kept_rows is not None:
+                # In one step, since a third copy of all memberships may not fit in memory.
+                spread = np.full((self.row_count, array.shape[1]), np.nan, array.dtype)
+                spread[np.ix_(self.kept_rows, self.numbering)] = array
+                return spread
             if role.cluster_axis is not None:
                 array = array.take(np.argsort(self.numbering), axis=role.cluster_axis)
             if role.holds == "labels":

@@ -44,6 +44,7 @@ class Estimate:
     memory_bytes: int  # never under the peak, and within twice it for large jobs
     seconds: float  # roughly, on one core; picks the lane for small or large jobs
     alternative: str = "use fewer rows or columns"  # offered when the memory is not there
+    has_row_results: bool = True  # labels or distances, which the shared last step copies
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -161,3 +161,13 @@ def test_what_a_model_cannot_do_is_refused_with_what_can(job):
 def test_a_dominant_column_is_named_only_where_it_sways_the_fit(job, route, settings, warned):
     model = job(route, data=groups((0, 3), (900, 3)), **settings)
     assert ("dominant_column" in [warning.code for warning in model.warnings]) == warned
+
+
+def test_the_largest_of_very_many_clusters_are_described_against_all_rows(job):
+    x = np.concatenate([np.arange(1500.0), [2000.0, 2000.25, 2000.5]])
+    model = job("threshold", [{"size": value} for value in (x + 0.5).tolist()], max_distance=0.3)
+    largest, *others = model.header.members["clusters"]
+    (trait,) = largest["distinguishing_features"]
+    assert (len(others), largest["size"], trait["mean"]) == (999, 3, 2000.75)
+    assert largest["spread"] == pytest.approx(x[-3:].std())
+    assert trait["deviations"] == pytest.approx((2000.25 - x.mean()) / x.std())

@@ -32,7 +32,7 @@ def estimate(shape: Shape, _: DiagnoseParameters) -> Estimate:
     sampled = min(rows, max(2000, min(10_000, 2**21 // d))) + 1000
     compared = d if d <= 2000 else 0
     return Estimate(
-        memory_bytes=max(24 * rows, 8 * rows + max(44 * sampled * d, 80 * compared**2) + 2**24),
+        memory_bytes=max(34 * rows, 8 * rows + max(44 * sampled * d, 80 * compared**2) + 2**24),
         seconds=rows * (d * 5e-9 + compared**2 * 3e-11 + 5e-8) + sampled * (1e-5 + d * 2e-7),
     )
 

@@ -70,6 +70,7 @@ def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
         memory_bytes=memory + is_grouped * (24 * shape.rows + 4096 * k),
         seconds=shape.rows * (d * 2e-9 + is_grouped * 1e-7) + k * (2e-4 + d * d * 2e-8) + factoring,
         alternative="use fewer columns or groups",
+        has_row_results=is_grouped,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from service.algorithms.model import Model
-from service.algorithms.spec import Shape, Spec, no_centers
+from service.algorithms.spec import Estimate, Shape, Spec, no_centers
 from service.contract.base import Notice
 from service.contract.dataset import TableSummary
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
@@ -15,9 +15,10 @@ from service.tables.limits import MAX_COLUMNS
 
 _INHERITED_FIELDS = (*PREPARATION_FIELDS, "metric", "p")
 
-# What the shared last step needs to renumber, describe and save a result.
+# What the shared last step needs to hold, renumber, describe and save labels and distances.
 _FINISHING_BYTES = 8 * 2**20
-_FINISHING_BYTES_PER_ROW = 16
+_FINISHING_BYTES_PER_ROW = 28
+_SPREADING_BYTES_PER_ROW = 8  # to put results back among rows that were dropped
 _PREPARING_SECONDS_PER_BYTE = 5e-9
 
 
@@ -69,8 +70,7 @@ def admit(
     parameters = check_against(spec, shape, parameters)
 
     estimate = spec.estimate(shape, parameters)
-    finishing_bytes = _FINISHING_BYTES + _FINISHING_BYTES_PER_ROW * shape.rows
-    memory_bytes = int(estimate.memory_bytes) + preparing_bytes + finishing_bytes
+    memory_bytes = preparing_bytes + _peak_of_steps(estimate, shape, parameters, plan)
     if memory_bytes > limits.memory_bytes:
         raise ProblemError(
             "not_enough_memory",
@@ -78,11 +78,23 @@ def admit(
             f"{_size(memory_bytes)} of memory, and a job may use {_size(limits.memory_bytes)}. "
             f"Instead, {estimate.alternative}.",
         )
-    work = estimate.seconds + preparing_bytes * _PREPARING_SECONDS_PER_BYTE
+    prepared_bytes = preparing_bytes + (plan.sorting_bytes if plan else 0)
+    work = estimate.seconds + prepared_bytes * _PREPARING_SECONDS_PER_BYTE
     warnings = plan.warnings if plan else []
     if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
         warnings = [warning for warning in warnings if warning.code != "dominant_column"]
     return Admission(parameters, memory_bytes, work, warnings, shape, plan)
+
+
+def _peak_of_steps(
+    estimate: Estimate, shape: Shape, parameters: JobParameters, plan: FeaturePlan | None
+) -> int:
+    """Sorting, fitting and finishing each run in the memory that the step before has freed."""
+    rows = shape.rows if estimate.has_row_results else 0
+    sorting = plan.sorting_bytes if plan else 0
+    peak = max(sorting, int(estimate.memory_bytes), _FINISHING_BYTES_PER_ROW * rows)
+    spreading = _SPREADING_BYTES_PER_ROW * rows if parameters.missing == "drop" else 0
+    return peak + spreading + _FINISHING_BYTES
 
 
 def check_against(spec: Spec[Any], shape: Shape, parameters: JobParameters) -> JobParameters:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from service.algorithms.roles import renumber
 from service.algorithms.spec import Fit, Inputs
 from service.core.arrays import Floats, Ints
 from service.tables.features.preparation import Preparation
@@ -31,11 +32,15 @@ def describe_clusters(
     traits: list[list[dict[str, Any]]] = [[] for _ in described]
     if features.preparation.encoding in ("numeric", "mixed") and len(described):
         means = members["centers"] if fit.centers_are_means else fit.means
+        groups, counts, shown = labels, sizes, described
         if means is None:
-            means = cluster_means(inputs.x, labels, len(sizes))
-        traits = _traits(inputs.x, labels, means, sizes, described, features.preparation)
+            if len(sizes) > MOST_DESCRIBED:
+                groups, counts = _pool_the_rest(labels, sizes, described)
+                shown = np.arange(len(described))
+            means = cluster_means(inputs.x, groups, len(counts))
+        traits = _traits(inputs.x, groups, means, counts, shown, features.preparation)
         if distances is None and features.preparation.encoding == "numeric":
-            distances = distances_from(inputs.x, labels, means)
+            distances = distances_from(inputs.x, groups, means)
 
     spreads, typical = summarize_distances(labels, distances, described, sizes, _TYPICAL_ROWS)
     found = typical[typical >= 0]
@@ -71,6 +76,14 @@ def _largest(sizes: Ints, numbering: Ints) -> Ints:
     candidates = np.flatnonzero(sizes >= cutoff)
     chosen = candidates[np.lexsort((numbering[candidates], -sizes[candidates]))[:MOST_DESCRIBED]]
     return chosen[np.argsort(numbering[chosen])]
+
+
+def _pool_the_rest(labels: Ints, sizes: Ints, described: Ints) -> tuple[Ints, Ints]:
+    """Labels and sizes with all other clusters as one last: their means could outweigh the data."""
+    groups = np.full(len(sizes), len(described), np.int32)
+    groups[described] = np.arange(len(described))
+    counts = np.append(sizes[described], sizes.sum() - sizes[described].sum())
+    return renumber(labels, groups), counts
 
 
 def _traits(

@@ -41,7 +41,9 @@ def finish(
     if numbering is not None:
         hidden["numbering"] = numbering
     if features.rows is not None:
-        hidden["dropped_rows"] = np.delete(np.arange(frame.row_count), features.rows)
+        is_dropped = np.ones(frame.row_count, bool)
+        is_dropped[features.rows] = False
+        hidden["dropped_rows"] = np.flatnonzero(is_dropped)
     if "dendrogram" in arrays and not fit.tree_of_clusters:
         if features.rows is not None:
             arrays["leaf_rows"] = features.rows

@@ -20,10 +20,11 @@ def bisecting_sample_size(n: int, width: int) -> int:
 
 def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) -> int:
     """The most that growing a tree allocates. Samples held at once cover different rows."""
-    sampled = min(n, max(sample_size, 8 * min(sample_size, SHARED_VALUES // (d + 8))))
+    at_once = min(8, leaves)
+    sampled = min(n, max(sample_size, at_once * min(sample_size, SHARED_VALUES // (d + 8))))
     search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast") * (branching > 4)
     nodes = (4 if branching == 2 else 2) * leaves
-    return 36 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
+    return 41 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
 
 
 def seconds(n: int, d: int, branching: int, leaves: int) -> float:

@@ -39,8 +39,10 @@ class FeaturePlan:
     has too many values to have been counted."""
     itemsize: int
     memory_bytes: int
-    """The private memory that `prepare` needs."""
+    """The private memory that `prepare` needs, besides `sorting_bytes`."""
     warnings: list[Notice]
+    sorting_bytes: int = 0
+    """What medians and quartiles take, for a moment."""
     categories: list[str] = field(default_factory=list)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
@@ -92,8 +94,9 @@ def plan_features(
         id_column=id_column,
         width=width,
         itemsize=itemsize,
-        memory_bytes=_memory_bytes(selection, summary.rows, width, parameters, reserved),
+        memory_bytes=_memory_bytes(selection, summary.rows, width, encoding, parameters, reserved),
         warnings=warnings,
+        sorting_bytes=_sorting_bytes(summary.rows, width, parameters, reserved),
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
@@ -233,12 +236,14 @@ def _dominance_notices(selection: Selection) -> list[Notice]:
     return [Notice(code="dominant_column", message=message)]
 
 
-def working_bytes(rows: int, width: int, whole_columns: int, gaps: bool) -> int:
+def working_bytes(rows: int, width: int, encoding: Encoding, whole_columns: int, gaps: bool) -> int:
     """Blocks in flight, small features themselves, and what is held for each row.
 
     `whole_columns` are those that are not read from the stored matrix, such as categories.
     """
-    blocks = min(rows * width * 8 * 6, IN_MEMORY_BYTES + 6 * 8 * max(BLOCK_VALUES, width))
+    may_be_small = gaps or encoding == "bits" or rows * width * 4 <= IN_MEMORY_BYTES
+    held = IN_MEMORY_BYTES if may_be_small else 0
+    blocks = min(rows * width * 8 * 6, held + 6 * 8 * max(BLOCK_VALUES, width))
     per_row = (8 * whole_columns + 32 if whole_columns else 0) + (20 if gaps else 0)
     return blocks + rows * per_row + 200 * width
 
@@ -247,18 +252,27 @@ def _memory_bytes(
     selection: Selection,
     rows: int,
     width: int,
+    encoding: Encoding,
     parameters: JobParameters,
     reserved: Mapping[str, str],
 ) -> int:
     weighted = "weight_column" in reserved
     whole_columns = len(selection.categories) + len(selection.ordinals)
     whole_columns += sum(c.identifier or c.type == "datetime" for c in selection.numbers)
-    needed = working_bytes(rows, width, whole_columns, any(c.missing for c in selection.columns))
-    if parameters.scale == "robust" or parameters.missing == "median":
-        needed += (40 if weighted else 17) * min(rows * width, max(rows, SORTED_VALUES))
+    gaps = any(column.missing for column in selection.columns)
+    needed = working_bytes(rows, width, encoding, whole_columns, gaps)
     if weighted and learns_statistics(parameters.scale, parameters.missing):
         needed += 32 * rows
     return needed + 200 * sum(_level_count(column, rows) for column in selection.categories)
+
+
+def _sorting_bytes(
+    rows: int, width: int, parameters: JobParameters, reserved: Mapping[str, str]
+) -> int:
+    if parameters.scale != "robust" and parameters.missing != "median":
+        return 0
+    per_value = 40 if "weight_column" in reserved else 17
+    return per_value * min(rows * width, max(rows, SORTED_VALUES))
 
 
 def learns_statistics(scale: Scale, missing: MissingPolicy) -> bool:

@@ -82,7 +82,7 @@ class Preparation:
     def memory_bytes(self, rows: int) -> int:
         """The private memory that `apply` needs for so many rows, given a scratch folder."""
         coded = len(self.recipe.categories) + len(self.recipe.ordinals)
-        return working_bytes(rows, len(self.offset), coded, self.missing != "error")
+        return working_bytes(rows, len(self.offset), self.encoding, coded, self.missing != "error")
 
     def to_json(self) -> dict[str, Any]:
         return {
