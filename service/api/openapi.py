@@ -34,7 +34,10 @@ def answers_with(media_type: str, description: str) -> dict[str, Any]:
     schema = {"type": "string"} if is_text else {"type": "string", "format": "binary"}
     # Before OpenAPI 3.2, tools disagree on whether a schema means the stream or each event.
     content = {} if media_type == "text/event-stream" else {"schema": schema}
-    answer = {"description": description, "content": {media_type: content}}
+    media_types = [media_type]
+    if media_type.startswith("image/"):  # openapi-python-client knows bytes by no other name.
+        media_types.append("application/octet-stream")
+    answer = {"description": description, "content": dict.fromkeys(media_types, content)}
     return {"response_class": Response, "responses": {200: answer}}
 
 

@@ -28,7 +28,7 @@ def test_the_python_client(service, tmp_path, monkeypatch):
     from generated.api.algorithms import kmeans
     from generated.api.datasets import upload_dataset
     from generated.api.jobs import get_job
-    from generated.api.results import download_rows, predict
+    from generated.api.results import download_plot_png, download_rows, predict
     from generated.types import File
 
     client = Client(service.url)
@@ -41,6 +41,8 @@ def test_the_python_client(service, tmp_path, monkeypatch):
     assert isinstance(job.result, models.Result)
     assert [cluster.size for cluster in job.result.clusters] == [90, 75, 55, 40]
     assert download_rows.sync(job.id, client=client).startswith("customer_id,")
+    plot = download_plot_png.sync(job.id, models.DownloadPlotPngName.CLUSTERS, client=client)
+    assert plot.payload.read(4) == b"\x89PNG"
 
     rows = models.InlineRows.from_dict({"records": [NEW_CUSTOMER]})
     assert predict.sync(job.id, client=client, body=rows).labels == [0]
