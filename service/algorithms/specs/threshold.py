@@ -39,7 +39,7 @@ def estimate(shape: Shape, parameters: ThresholdParameters) -> Estimate:
     copies, per_row = (3, 80) if parameters.method == "butina" else (2, 48)
     if parameters.method == "connected" and shape.encoding == "numeric" and shape.width <= 24:
         partners = min(partners, math.ldexp(30, shape.width))  # The index spares the rest.
-        copies = 4
+        copies = 3 if shape.width <= 4 else 4
     return Estimate(
         memory_bytes=space_bytes(shape, parameters, copies) + per_row * shape.rows,
         seconds=shape.rows * (partners * pair_seconds(shape, parameters) + 2e-7),
