@@ -8,6 +8,7 @@ import pytest
 from service.algorithms import usage
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
+from service.algorithms.specs import assign
 from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
@@ -165,9 +166,30 @@ def test_a_dominant_column_is_named_only_where_it_sways_the_fit(job, route, sett
 
 def test_the_largest_of_very_many_clusters_are_described_against_all_rows(job):
     x = np.concatenate([np.arange(1500.0), [2000.0, 2000.25, 2000.5]])
-    model = job("threshold", [{"size": value} for value in (x + 0.5).tolist()], max_distance=0.3)
+    model = job("threshold", data=(x[:, None] + 0.5).tolist(), max_distance=0.3)
     largest, *others = model.header.members["clusters"]
     (trait,) = largest["distinguishing_features"]
     assert (len(others), largest["size"], trait["mean"]) == (999, 3, 2000.75)
     assert largest["spread"] == pytest.approx(x[-3:].std())
     assert trait["deviations"] == pytest.approx((2000.25 - x.mean()) / x.std())
+
+
+@pytest.mark.parametrize("route", ["kmeans", "gaussian-mixture", "quantize", "kmedoids"])
+def test_a_long_assignment_tells_its_progress_and_gives_the_same(job, route, monkeypatch, tmp_path):
+    rows = groups((0, 40), (9, 33))
+    source, parameters = job(route, data=rows, k=2), assign.AssignParameters(job_id="j", data=rows)
+    whole, told = job("assign", data=rows, job_id=source), []
+    monkeypatch.setattr(assign, "_SECONDS_PER_PIECE", 1e-12)
+    table, limits = inline_table(parameters), Limits(sys.maxsize)
+    pieces = run(assign.SPEC, parameters, table, {"job_id": source}, tmp_path, limits, told.append)
+    assert len(told) > 10
+    assert told == sorted(told)
+    for name in whole.header.arrays:
+        np.testing.assert_allclose(pieces.array(name), whole.array(name), atol=1e-12)
+
+
+def test_a_long_assignment_names_the_row_that_it_cannot_place(job, monkeypatch):
+    source = job("kmeans", data=groups((1, 5), (9, 5)), k=2, metric="cosine")
+    monkeypatch.setattr(assign, "_SECONDS_PER_PIECE", 1e-12)
+    with pytest.raises(ProblemError, match="row 7"):
+        job("assign", data=groups((1, 7), (0, 1), (9, 2)), job_id=source)

@@ -1,10 +1,21 @@
 """`assign`: predict for a whole dataset, as a job."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from service.algorithms.model import Model
 from service.algorithms.roles import Frame
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
+from service.core.arrays import Floats
+from service.core.errors import UnusableDataError
 from service.core.progress import Progress
+from service.tables.features.preparation import Features
+
+_MOST_PIECES = 50
+_SECONDS_PER_PIECE = 2.0
 
 _FIXED_BY_THE_MODEL = [name for name in PREPARATION_FIELDS if name != "id_column"]
 
@@ -37,24 +48,48 @@ def estimate(shape: Shape, _: AssignParameters) -> Estimate:
     per_row = 32 + (24 * k if source.has("memberships") else 0)
     if source.has("codes"):
         per_row += 8 * source.header.arrays["codes"]["shape"][1]
-    work_per_value = k * (
-        shape.width if source.has("covariances") or source.has("covariance") else 1
-    )
     return Estimate(
         memory_bytes=shape.rows * per_row + 2**25,
-        seconds=shape.rows * shape.width * (work_per_value * 1e-10 + 2e-9),
+        seconds=_seconds(source, shape.rows, shape.width),
         alternative="split the rows over several datasets",
     )
 
 
-def fit(inputs: Inputs, _: AssignParameters, progress: Progress) -> Fit:
-    from service.algorithms.usage import kind_of
+def _seconds(source: Model, rows: int, width: int) -> float:
+    has_matrices = source.has("covariances") or source.has("covariance")
+    work_per_value: int = source.header.members.get("k", 1) * (width if has_matrices else 1)
+    return rows * width * (work_per_value * 1e-10 + 2e-9)
 
+
+def fit(inputs: Inputs, _: AssignParameters, progress: Progress) -> Fit:
     source = inputs.sources["job_id"]
-    placed = kind_of(source).predict(source.state, inputs.features)
+    placed = _place_in_pieces(source, inputs.features, progress)
     numbered = Frame(source.preparation, len(inputs.x), None, source.numbering).present(placed)
     carried = source.header.members.keys() & {"k", "cluster_names"}
     return Fit(numbered | {name: source.header.members[name] for name in carried}, keep_order=True)
+
+
+def _place_in_pieces(source: Model, features: Features, progress: Progress) -> dict[str, Floats]:
+    """A long job is cut up, so that its progress can be told."""
+    from service.algorithms.usage import kind_of
+
+    predict, rows = kind_of(source).predict, len(features.x)
+    pieces = min(_MOST_PIECES, int(_seconds(source, *features.x.shape) / _SECONDS_PER_PIECE))
+    if pieces < 2:
+        return predict(source.state, features)
+    placed: dict[str, Floats] = {}
+    for start in range(0, rows, step := -(-rows // pieces)):
+        piece = replace(features, x=features.x[start : start + step], rows=None)
+        try:
+            found = predict(source.state, piece)
+        except UnusableDataError as error:
+            error.rows = [start + row for row in error.rows]
+            raise
+        placed = placed or {n: np.empty((rows, *a.shape[1:]), a.dtype) for n, a in found.items()}
+        for name, array in found.items():
+            placed[name][start : start + step] = array
+        progress(min(1, (start + step) / rows))
+    return placed
 
 
 SPEC = Spec(
