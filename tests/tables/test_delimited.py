@@ -173,10 +173,12 @@ def test_overrides_settle_delimiter_and_encoding(upload, refusal):
         ("cp1252", ["Größe", "Conceição", "Besançon"]),
     ],
 )
-def test_the_code_pages_of_other_scripts_are_recognised(upload, encoding, towns):
-    table = upload(written([["town", "a"], *([town, 1.5] for town in towns * 5)]).encode(encoding))
-    assert table.texts("town") == towns * 5
-    assert "encoding_guessed" in warned(table)
+def test_a_code_page_is_never_guessed_in_silence_and_can_be_named(upload, encoding, towns):
+    content = written([["town", "a"], *([town, 1.5] for town in towns * 5)]).encode(encoding)
+    guessed = upload(content)
+    assert guessed.numbers("a").tolist() == [1.5] * len(towns) * 5
+    assert "encoding_guessed" in warned(guessed)
+    assert upload(content, encoding=encoding).texts("town") == towns * 5
 
 
 def test_an_encoding_shows_even_far_into_the_file(upload):

@@ -2,8 +2,6 @@
 
 import codecs
 import math
-import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +14,8 @@ from service.tables.limits import unreadable_file
 from service.tables.messages import quoted
 from service.tables.parsing.sheet import Source
 
+# Offered more code pages, the library takes a few Western accents for Cyrillic or Chinese.
 _WESTERN = ["utf_8", "cp1252", "latin_1"]
-_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "cp950", "gb18030"]
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # their line ends hold a zero byte
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 14
@@ -28,7 +26,8 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
     encoding, warnings = source.options.encoding, []
     if encoding is None:
         sample = _sample(source.path)
-        match = from_bytes(sample, cp_isolation=_candidates(sample), threshold=math.inf).best()
+        candidates = _WESTERN + _WIDE if 0 in sample else _WESTERN
+        match = from_bytes(sample, cp_isolation=candidates, threshold=math.inf).best()
         if match is None:
             raise unreadable_file("a table", "it is not text in a usual encoding")
         encoding = match.encoding
@@ -49,21 +48,6 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
             "invalid_option",
             f"`encoding`: {quoted(encoding)} is not known. Use a name like `utf-8` or `cp1252`.",
         ) from None
-
-
-def _candidates(sample: bytes) -> list[str]:
-    """Offered every code page, the library takes a few Western accents for Cyrillic or Chinese.
-
-    Accents stand alone; other scripts fill whole words with bytes beyond ASCII.
-    """
-    if 0 in sample:
-        return _WESTERN + _WIDE
-    with suppress(UnicodeError):
-        sample.decode()
-        return ["utf_8"]
-    runs = [len(run) for run in re.findall(rb"[\x80-\x9f\xa1-\xff]+", sample)]
-    in_words = sum(length for length in runs if length >= 4)
-    return _WESTERN + _OTHER_SCRIPTS if in_words * 2 > sum(runs) else _WESTERN
 
 
 def not_text(encoding: str) -> ProblemError:
