@@ -101,21 +101,19 @@ def seconds_of(call: Callable[[], object]) -> float:
 
 @contextmanager
 def _watching_memory(processes: list[psutil.Process], side: Side) -> Iterator[None]:
-    """Record how far the processes' private memory rises. Mapped files do not count."""
-
-    def private_bytes() -> int:
-        total = 0
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                memory = process.memory_info()
-                total += memory.rss - getattr(memory, "shared", 0)
-        return total
+    """Record the most private memory that any one of the processes holds."""
 
     def watch() -> None:
-        while not done.wait(0.01):
-            side.peak_bytes = max(side.peak_bytes, private_bytes() - before)
+        while True:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    memory = process.memory_info()
+                    private = memory.rss - getattr(memory, "shared", 0)
+                    side.peak_bytes = max(side.peak_bytes, private)
+            if done.wait(0.01):
+                return
 
-    before, done = private_bytes(), threading.Event()
+    done = threading.Event()
     (watcher := threading.Thread(target=watch)).start()
     try:
         yield

@@ -41,7 +41,7 @@ def _bkmeans(x, parameters):
 def _faiss(x, parameters):
     import faiss
 
-    model = faiss.Kmeans(x.shape[1], parameters["k"])
+    model = faiss.Kmeans(x.shape[1], parameters["k"], min_points_per_centroid=1)  # or it warns
     model.train(x)
     return model.centroids, model.assign(x)[1]
 
@@ -132,7 +132,7 @@ CASES = [
         for name, data in _PUBLIC.items()
     ),
     *(
-        _case(f"fast, {name}", data, peers, target, {"k": k, "effort": "fast"})
+        _case(f"fast, {name}", data, peers, target, {"k": k, "effort": "fast"}, warm_rows=10 * k)
         for name, peers, target in (
             ("16 columns", [FAISS], 0.9),
             ("64 columns", [FAISS], 2),
