@@ -10,6 +10,7 @@ from benchmarks.case import all_cases
 from benchmarks.client import Client
 from benchmarks.inputs import Inputs, MissingDataError
 from benchmarks.measure import Measurement, Side, measure
+from benchmarks.optima import optima_table
 from service.cli.launcher import temporary_service
 
 _HEADER = """\
@@ -36,6 +37,9 @@ def main() -> None:
                     print(_row(measure(case, inputs, client)), flush=True)
                 except MissingDataError as reason:
                     print(f"| {name} | skipped: {reason} |||||||", flush=True)
+        if options.data and (not options.words or "optima" in options.words):
+            for published in options.data.glob("published.json"):
+                print("", *optima_table(client, published, options.vary), sep="\n")
 
 
 def _row(measured: Measurement) -> str:

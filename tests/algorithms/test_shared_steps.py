@@ -4,10 +4,11 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from service.algorithms import usage
 from service.algorithms.catalog import CATALOG
-from service.algorithms.model import Model
+from service.algorithms.model import FORMAT_VERSION, Model
 from service.algorithms.specs import assign
 from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
@@ -193,3 +194,10 @@ def test_a_long_assignment_names_the_row_that_it_cannot_place(job, monkeypatch):
     monkeypatch.setattr(assign, "_SECONDS_PER_PIECE", 1e-12)
     with pytest.raises(ProblemError, match="row 7"):
         job("assign", data=groups((1, 7), (0, 1), (9, 2)), job_id=source)
+
+
+def test_a_model_in_a_newer_format_is_refused(tmp_path):
+    save_file({}, tmp_path / "model", {"format": str(FORMAT_VERSION + 1)})
+    with pytest.raises(ProblemError) as refusal:
+        Model.open(tmp_path / "model")
+    assert (refusal.value.problem.code, refusal.value.problem.status) == ("newer_format", 409)

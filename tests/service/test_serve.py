@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.deployment import descendants, eventually
 from service.cli.launcher import LaunchError, temporary_service
+from service.process import machine
 from tests.service.calls import run, upload
 
 
@@ -40,6 +41,16 @@ def test_serve_restarts_its_parts_and_keeps_its_data_through_any_end(tmp_path):
         os.killpg(second.pid, signal.SIGINT)  # As Ctrl-C does.
         eventually(lambda: have_ended([psutil.Process(second.pid), *parts]))
         assert "Traceback" not in second.log.read_text()
+
+
+def test_serve_divides_the_machine_among_its_workers():
+    def metric(name):
+        lines = service.client.get("/metrics").text.splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
+    with temporary_service("--workers", "2") as service:
+        eventually(lambda: metric("clustering_workers") == 2)
+        assert metric("clustering_worker_threads") == 2 * max(1, machine.core_count() // 2)
 
 
 def test_a_missing_server_says_what_to_install():

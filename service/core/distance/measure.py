@@ -88,7 +88,7 @@ def fit_measure(
 
 def _refuse_rows(unusable: Bools, code: str, reason: str) -> None:
     if unusable.any():
-        message = f"{reason} in each row; remove these rows or choose another metric"
+        message = f"{reason} in each row. Remove the rows without, or choose another metric."
         raise UnusableDataError(code, message, np.flatnonzero(unusable).tolist())
 
 
@@ -147,7 +147,7 @@ def _directions(x: Floats, centered: bool) -> Floats:
 
     parallel.map_blocks(normalize, len(x), max(1, 32 * _BLOCK_ROWS // x.shape[1]))
     if centered:
-        _refuse_rows(flat, "constant_rows", "correlation needs two different values")
+        _refuse_rows(flat, "constant_rows", "The correlation metric needs two different values")
     else:
-        _refuse_rows(flat, "zero_rows", "cosine needs a value other than zero")
+        _refuse_rows(flat, "zero_rows", "The cosine metric needs a value other than zero")
     return rows

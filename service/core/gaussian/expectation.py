@@ -237,6 +237,7 @@ def _share_out(
 
 @inline_kernel
 def _log_share(squares: Floats, index: int, offset: float) -> Floats:
+    """The log of a component's weighted density, from a vector of squared distances to it."""
     square = simd.minimum(simd.load(squares, index), simd.splat(FARTHEST))
     log_share: Floats = simd.multiply_add(square, simd.splat(-0.5), simd.splat(offset))
     return log_share

@@ -103,5 +103,6 @@ def _place(strips: Floats, row: int) -> int:
 
 @inline_kernel
 def _add_square(value: Floats, total: Floats) -> Floats:
+    """`total + value²`, lane by lane."""
     added: Floats = simd.multiply_add(value, value, total)
     return added

@@ -259,5 +259,6 @@ def _leaf_squares(columns: Floats, start: int, size: int, points: Floats, member
 
 @inline_kernel
 def _leaf_gaps(columns: Floats, start: int, axis: int, value: float) -> Floats:
+    """The differences along one axis between a leaf's rows and `value`."""
     gaps: Floats = simd.load_wide(columns, axis * columns.shape[1] + start) - simd.splat_wide(value)
     return gaps
