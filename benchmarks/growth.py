@@ -40,7 +40,7 @@ _PANELS = [
 
 
 def main() -> None:
-    figure = Figure((10, 3.4), layout="constrained")
+    figure = Figure((10, 3.9), layout="constrained")
     panels = figure.subplots(1, len(_PANELS), sharey=True)
     with temporary_service() as service:
         client = Client(service.url)
@@ -61,7 +61,7 @@ def main() -> None:
                 axes.loglog(_ROWS[: len(times)], times, "o-", label=name)
             axes.set(title=title, xlabel="rows")
             axes.grid(alpha=0.3)
-            axes.legend(frameon=False, loc="lower right")
+            axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     panels[0].set_ylabel("seconds")
     figure.savefig(sys.argv[1], dpi=110)
 

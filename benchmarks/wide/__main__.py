@@ -108,7 +108,7 @@ def _best_time(call: Callable[[], object]) -> float:
 def _peer_time(call: Callable[[], object]) -> float | None:
     try:
         first = seconds_of(call)
-    except (ValueError, MemoryError):  # The library cannot do this job.
+    except (ValueError, MemoryError, ImportError):  # The library cannot do this job.
         return None
     return first if first > _REPEAT_UNDER_SECONDS else min(first, _best_time(call))
 
