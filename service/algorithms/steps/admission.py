@@ -109,11 +109,9 @@ def check_against(spec: Spec[Any], shape: Shape, parameters: JobParameters) -> J
     return checked
 
 
-def inheritable_settings(parameters: JobParameters, plan: FeaturePlan | None) -> dict[str, Any]:
+def inheritable_settings(parameters: JobParameters, plan: FeaturePlan) -> dict[str, Any]:
     """The settings that a later job takes as its defaults when it borrows this one's rows."""
     settings = parameters.model_dump(include=set(_INHERITED_FIELDS))
-    if plan is None:
-        return settings
     return settings | {"columns": plan.columns or None, "id_column": plan.id_column}
 
 

@@ -34,19 +34,17 @@ def run(
     admission = admit(spec, parameters, table.summary, sources, limits)
     parameters, plan = admission.parameters, admission.plan
     if plan is None:
-        features = sources["job_id"].preparation.apply(table, scratch)
+        source = sources["job_id"]
+        features = source.preparation.apply(table, scratch)
+        settings = source.header.parameters | {"id_column": table.id_column(parameters.id_column)}
     else:
         features = prepare(table, plan, scratch)
+        settings = inheritable_settings(parameters, plan)
     if features.rows is not None:
         parameters = check_against(
             spec, replace(admission.shape, rows=len(features.rows)), parameters
         )
 
-    settings = inheritable_settings(parameters, plan)
-    if plan is None:
-        settings = sources["job_id"].header.parameters | {
-            "id_column": table.id_column(parameters.id_column)
-        }
     inputs = Inputs(features, table, sources)
     with naming_rows(table, settings["id_column"], features.rows):
         fit = spec.fit(inputs, parameters, stage(progress, 0.02, 0.98))
