@@ -31,11 +31,12 @@ from service.core.gaussian.tiles import (
 )
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
+from service.core.runtime.exponential import exp2
 
 _TILE_ROWS = 128
 _BLOCK_SECONDS = 1.5e-4
 _NEGLIGIBLE = -32.0  # the log of a membership, beside the row's largest, that counts as zero
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
+_LOG2_E = math.log2(math.e)
 
 
 class Sums(NamedTuple):
@@ -227,8 +228,8 @@ def _share_out(
             log1 = _log_share(squares, j * stride + row + LANES, offsets[j]) - peak1
             share0 = share1 = zero
             if simd.mask_bits(simd.maximum(log0, log1) > negligible):
-                share0 = simd.select(log0 > negligible, _exp(log0), zero)
-                share1 = simd.select(log1 > negligible, _exp(log1), zero)
+                share0 = simd.select(log0 > negligible, exp2(log0 * simd.splat(_LOG2_E)), zero)
+                share1 = simd.select(log1 > negligible, exp2(log1 * simd.splat(_LOG2_E)), zero)
                 mass0, mass1 = mass0 + share0, mass1 + share1
             store_pair(shares, j * stride + row, share0, share1)
         store_pair(peaks, row, peak0, peak1)
@@ -241,18 +242,6 @@ def _log_share(squares: Floats, index: int, offset: float) -> Floats:
     square = simd.minimum(simd.load(squares, index), simd.splat(FARTHEST))
     log_share: Floats = simd.multiply_add(square, simd.splat(-0.5), simd.splat(offset))
     return log_share
-
-
-@inline_kernel
-def _exp(power: Floats) -> Floats:
-    """exp, to 13 digits from −32 to 0: a Taylor series at a 128th of that, squared seven times."""
-    small, value = power * simd.splat(1 / 128), simd.splat(_TAYLOR[0])
-    for term in range(1, len(_TAYLOR)):
-        value = simd.multiply_add(value, small, simd.splat(_TAYLOR[term]))
-    for _ in range(7):
-        value = value * value
-    exponential: Floats = value
-    return exponential
 
 
 @kernel
