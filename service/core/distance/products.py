@@ -6,10 +6,11 @@ That form cancels for near rows, so each such cell is measured anew by direct di
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.distance.pair import squared_distance
 from service.core.distance.panels import PANEL, padded, to_panels
 from service.core.distance.space import EUCLIDEAN, Space
 from service.core.runtime import simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel
 
 _CANCELLED = 1e-4  # Below this share of the two squared norms, four digits or more are lost.
 _SPARSE = 0.3  # the share of non-zero values below which skipping the rest beats BLAS
@@ -101,25 +102,7 @@ def to_distances(
         if doubtful:
             for j in range(len(line)):
                 if line[j] < _CANCELLED * (own + others[j]):
-                    line[j] = _squared_between(rows, first + i, start + j)
+                    line[j] = squared_distance(rows, first + i, rows, start + j)
         if code == EUCLIDEAN:
             for j in range(len(line)):
                 line[j] = np.sqrt(line[j])
-
-
-@inline_kernel
-def _squared_between(rows: Floats, one: int, other: int) -> float:
-    """The squared distance of two rows, by direct differences."""
-    width = rows.shape[1]
-    whole = width - width % PANEL
-    lanes = simd.splat_wide(0.0)
-    for column in range(0, whole, PANEL):
-        gaps = simd.load_wide(rows, one * width + column) - simd.load_wide(
-            rows, other * width + column
-        )
-        lanes = simd.multiply_add(gaps, gaps, lanes)
-    total: float = simd.lane_sum(lanes)
-    for column in range(whole, width):
-        gap = rows[one, column] - rows[other, column]
-        total += gap * gap
-    return total

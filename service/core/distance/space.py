@@ -50,3 +50,8 @@ def given_space(condensed: Floats) -> Space:
     size = round((1 + np.sqrt(1 + 8 * len(condensed))) / 2)
     numbers = np.arange(size, dtype=np.float64).reshape(size, 1)
     return Space(GIVEN, numbers, np.ascontiguousarray(condensed, dtype=np.float64))
+
+
+def fingerprints(space: Space) -> Ints:
+    """A copy of the uint64 words of a space under one of the yes/no metrics."""
+    return space.rows[:, :-2].copy().view(np.uint64)

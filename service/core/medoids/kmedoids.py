@@ -7,7 +7,7 @@ import numpy as np
 from service.core.arrays import Ints
 from service.core.distance.matrices import square_matrix
 from service.core.distance.nearest import Nearest, nearest_rows, tiles_between
-from service.core.distance.space import SHARED_FRACTION, Space
+from service.core.distance.space import SHARED_FRACTION, Space, fingerprints
 from service.core.medoids.refinement import refine
 from service.core.medoids.search import search_matrix
 from service.core.progress import Progress, stage, unwatched
@@ -82,7 +82,7 @@ def _originals(space: Space) -> Ints:
     """
     if space.code != SHARED_FRACTION:
         return np.arange(space.size)
-    return first_copies(np.ascontiguousarray(space.rows[:, :-1])).astype(np.int64)
+    return first_copies(fingerprints(space)).astype(np.int64)
 
 
 def _float32_scale(space: Space) -> float:

@@ -14,6 +14,7 @@ from service.core.distance.space import (
     SQUARED,
     TANIMOTO,
     Space,
+    fingerprints,
 )
 from service.core.spatial.duplicates import first_copies
 
@@ -71,7 +72,7 @@ def distinct(space: Space) -> Distinct:
     if space.code in (SHARED_FRACTION, GIVEN):
         firsts = numbers  # Equal rows need not be 0 apart, or the rows are unknown.
     elif space.code in (TANIMOTO, HAMMING):
-        firsts = first_copies(space.rows[:, :-1].copy())  # The last column numbers the rows.
+        firsts = first_copies(fingerprints(space))
     else:
         firsts = first_copies(space.rows)
     is_first = firsts == numbers

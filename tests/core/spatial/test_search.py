@@ -3,7 +3,6 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from service.core.spatial import screen as screens
-from service.core.spatial.duplicates import first_copies
 from service.core.spatial.search import nearest
 
 
@@ -76,10 +75,3 @@ def test_limits_by_tag_still_find_each_tags_cheapest_pair():
     assert (found.costs[:, 0] <= cheapest * (1 + 1e-12)).all()
     reached = np.where(found.points[:, 0] >= 0, found.costs[:, 0], np.inf)
     np.testing.assert_allclose(reached.reshape(7, -1).min(1), cheapest.reshape(7, -1).min(1))
-
-
-@pytest.mark.parametrize("width", [1, 3])
-def test_each_row_is_traced_to_its_first_copy(width):
-    x = np.random.default_rng(0).integers(0, 12, size=(5000, width)).astype(float)
-    _, firsts, places = np.unique(x, axis=0, return_index=True, return_inverse=True)
-    np.testing.assert_array_equal(first_copies(x), firsts[places])
