@@ -1,9 +1,15 @@
 """Datasets: how an upload is read, and what was found in it."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from itertools import repeat
 from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from service.contract.base import Answer, Notice
 
@@ -40,7 +46,9 @@ class ReadOptions(BaseModel):
     """More spellings of a missing value, such as `-999`. Repeat it, or separate with commas."""
 
 
-class Column(Answer):
+@with_config(Answer.model_config)
+@dataclass(slots=True)
+class Column:
     """One column of a dataset."""
 
     name: str
@@ -82,6 +90,52 @@ class Column(Answer):
     cannot serve as numbers."""
 
 
+class ColumnArrays:
+    """The columns side by side, one entry each, so that no job need walk through thousands."""
+
+    def __init__(self, columns: Sequence[Column], rows: int) -> None:
+        self.names = [column.name for column in columns]
+        self.positions = {name: position for position, name in enumerate(self.names)}
+        self.missing = np.array([column.missing for column in columns], np.int64)
+        self.low = np.array([column.min or 0.0 for column in columns])
+        self.high = np.array([column.max or 0.0 for column in columns])
+        self.std = np.array([column.std or 0.0 for column in columns])
+        self.width = np.array(
+            [(column.size or 1) if column.type == "vector" else 1 for column in columns], np.int64
+        )
+        """How many numbers a cell holds."""
+
+        def flags(values: list[object]) -> NDArray[np.bool_]:
+            return np.array(values, bool)
+
+        self.is_text = flags([column.type == "text" for column in columns])
+        self.is_boolean = flags([column.type == "boolean" for column in columns])
+        self.is_datetime = flags([column.type == "datetime" for column in columns])
+        self.is_identifier = flags([column.identifier for column in columns])
+        self.is_whole = flags([column.whole for column in columns])
+        self.is_float32 = flags([column.precision == "float32" for column in columns])
+        self.has_point = flags([column.decimal == "." for column in columns])
+        self.has_comma = flags([column.decimal == "," for column in columns])
+        self.is_special = flags(
+            [bool(c.size or c.unit or c.unreadable) or c.marker is not None for c in columns]
+        )
+        """Has a `size`, `unit`, `unreadable` or `marker`, so the column itself must be read."""
+        self.is_default = ~(self.is_text | self.is_datetime | self.is_identifier)
+        """A job uses it unasked, and so the stored matrix holds it."""
+        self.is_default &= self.missing < rows
+
+    def find(self, names: list[str]) -> NDArray[np.intp]:
+        """The position of each name, or -1."""
+        if names == self.names:
+            return np.arange(len(names))
+        return np.fromiter(map(self.positions.get, names, repeat(-1)), np.intp, len(names))
+
+    def names_at(self, positions: NDArray[np.intp]) -> list[str]:
+        if np.array_equal(positions, np.arange(len(self.names))):
+            return self.names
+        return [self.names[position] for position in positions.tolist()]
+
+
 class TableSummary(Answer):
     """What was found in a table."""
 
@@ -93,6 +147,17 @@ class TableSummary(Answer):
     """The columns, in the file's order. A distance matrix has only its names, if any."""
     warnings: list[Notice] = Field([])
     """What was skipped, guessed or looks wrong."""
+
+    @cached_property
+    def arrays(self) -> ColumnArrays:
+        """Made once, so `columns` must not change after the first use."""
+        return ColumnArrays(self.columns, self.rows)
+
+    def columns_at(self, positions: NDArray[np.intp]) -> list[Column]:
+        return [self.columns[position] for position in positions.tolist()]
+
+    def special_columns(self, positions: NDArray[np.intp]) -> list[Column]:
+        return self.columns_at(positions[self.arrays.is_special[positions]])
 
 
 class Dataset(TableSummary):

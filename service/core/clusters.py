@@ -9,9 +9,6 @@ from service.core.runtime import parallel
 from service.core.runtime.compiler import kernel
 
 _BLOCK_VALUES = 2**17
-_SPREAD_SAMPLE_VALUES = 2**16
-_SPREAD_SAMPLE_LEAST_ROWS = 256
-_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,64 +66,19 @@ def distances_from(x: Floats, labels: Ints, centers: Floats) -> Floats:
     return distances
 
 
-def summarize_distances(
-    labels: Ints, distances: Floats | None, chosen: Ints, sizes: Ints, count: int
-) -> tuple[Floats, Ints]:
-    """For the `chosen` clusters: the root mean square distance, and the `count` nearest rows.
-
-    Ties go to the earlier row, and without distances all rows tie. -1 pads a small cluster.
-    """
-    slots = np.full(len(sizes), -1, np.int32)
-    slots[chosen] = np.arange(len(chosen))
-    squares, nearest = np.zeros(len(chosen)), np.full((len(chosen), count), -1)
-    distances = np.zeros(len(labels)) if distances is None else np.asarray(distances, np.float64)
-    _rank_rows(
-        labels.astype(np.int32, copy=False),
-        distances,
-        slots,
-        squares,
-        nearest,
-        np.full(nearest.shape, np.inf),
-    )
-    return np.sqrt(squares / sizes[chosen]), nearest
-
-
-def feature_spread(x: Floats, labels: Ints, means: Floats, sizes: Ints) -> tuple[Floats, Floats]:
-    """Each feature's mean and standard deviation over the clustered rows.
-
-    The mean and the variance between clusters come from `means`. On large data, the variance
-    within clusters comes from evenly spaced rows.
-    """
-    overall = _average(means, sizes)
-    step = max(1, len(x) // max(_SPREAD_SAMPLE_VALUES // x.shape[1], _SPREAD_SAMPLE_LEAST_ROWS))
-    sampled = labels[::step]
-    within = _average((x[::step] - means[sampled]) ** 2, sampled >= 0)
-    deviation = np.sqrt(_average((means - overall) ** 2, sizes) + within)
-    # A constant column's means differ by rounding alone.
-    return overall, np.where(deviation > _ROUNDING * np.abs(overall), deviation, 0)
-
-
 def pair_centers(centers: Floats, targets: Floats) -> tuple[Ints, Floats]:
     """Pair centres with targets, one to one, at the least total squared distance.
 
     Returns each centre's target and the distance to it; -1 and NaN for a centre left over.
     """
     from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
 
-    squared = np.stack([((targets - center) ** 2).sum(axis=1) for center in centers])
+    squared = cdist(centers, targets, "sqeuclidean")
     paired, partners = linear_sum_assignment(squared)
     partner_of, distance = np.full(len(centers), -1, np.int32), np.full(len(centers), np.nan)
     partner_of[paired], distance[paired] = partners, np.sqrt(squared[paired, partners])
     return partner_of, distance
-
-
-def _average(values: Floats, weights: Floats) -> Floats:
-    """The weighted mean of each column, skipping NaN; zero where nothing is left."""
-    weights = weights.astype(np.float64)
-    gaps = np.isnan(values)
-    if not gaps.any():
-        return np.asarray(weights @ values / max(weights.sum(), 1))
-    return np.asarray(weights @ np.where(gaps, 0, values) / np.maximum(weights @ ~gaps, 1))
 
 
 @kernel
@@ -145,9 +97,9 @@ def _add_rows(x: Floats, labels: Ints, sums: Floats, counts: Floats) -> None:
         label = labels[row]
         if label >= 0:
             for column in range(x.shape[1]):
-                if not np.isnan(x[row, column]):
-                    sums[label, column] += x[row, column]
-                    counts[label, column] += 1
+                value = x[row, column]
+                sums[label, column] += value if value == value else 0.0
+                counts[label, column] += value == value
 
 
 @kernel
@@ -161,23 +113,3 @@ def _measure(x: Floats, labels: Ints, centers: Floats, distances: Floats) -> Non
                 gap = x[row, column] - centers[label, column]
                 total += gap * gap
         distances[row] = np.sqrt(total)
-
-
-@kernel
-def _rank_rows(
-    labels: Ints, distances: Floats, slots: Ints, squares: Floats, nearest: Ints, least: Floats
-) -> None:
-    """Per slot, sum the squared distances and keep the nearest rows, by insertion sort."""
-    last = nearest.shape[1] - 1
-    for row in range(len(labels)):
-        if labels[row] < 0 or slots[labels[row]] < 0:
-            continue
-        slot, distance = slots[labels[row]], distances[row]
-        squares[slot] += distance * distance
-        if distance < least[slot, last] or nearest[slot, last] < 0:
-            place = last
-            while place > 0 and (distance < least[slot, place - 1] or nearest[slot, place - 1] < 0):
-                least[slot, place] = least[slot, place - 1]
-                nearest[slot, place] = nearest[slot, place - 1]
-                place -= 1
-            least[slot, place], nearest[slot, place] = distance, row

@@ -46,7 +46,8 @@ def share_features(preparation: Preparation) -> set[str]:
 
 def profile_of(rows: Rows) -> Profile:
     """The profile of the `MOST_CLUSTERS` largest clusters."""
-    from service.core.clusters import cluster_means, feature_spread
+    from service.core.clusters import cluster_means
+    from service.core.traits import feature_spread
 
     model, preparation = rows.model, rows.model.preparation
     sizes = model.array("sizes")

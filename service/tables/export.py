@@ -53,18 +53,19 @@ def _free_name(name: str, added: Mapping[str, object], known: Mapping[str, int])
 
 
 def _uploaded_parts(table: Table, names: list[str]) -> list[_Part]:
+    def matrix_part(names: list[str], whole: bool) -> _Part:
+        return partial(_matrix_text, table, table.slots[table.summary.arrays.find(names)], whole)
+
     if table.load_cells is None:
-        slots = [table.slots[name] for name in names]
         whole = all(table.column(name).whole is not False for name in names)
-        return [partial(_matrix_text, table, slots, whole)] if names else []
+        return [matrix_part(names, whole)] if names else []
     types = table.cells.schema.types
     parts: list[_Part] = []
     for wholeness, run in groupby(names, lambda name: _wholeness(table, name, types)):
         if wholeness is None:
             parts += [partial(_column_text, table, name) for name in run]
         else:
-            slots = [table.slots[name] for name in run]
-            parts.append(partial(_matrix_text, table, slots, wholeness))
+            parts.append(matrix_part(list(run), wholeness))
     return parts
 
 
@@ -97,10 +98,9 @@ def _column_text(table: Table, name: str, rows: slice) -> Any:
 
     column = table.column(name)
     values = cells.joined(table.cells.column(table.positions[name])[rows])
-    if column.type == "vector" and not column.missing and not cells.is_text(values.type):
-        start = table.slots[name]
-        numbers = table.matrix[rows, start : start + (column.size or 0)]
-        return _enclose(_numbers_text(numbers, bool(column.whole)), '"[', ']"')
+    is_whole_list = column.type == "vector" and not column.missing and cells.is_list(values.type)
+    if is_whole_list and (stored := table.stored(name)) is not None:
+        return _enclose(_numbers_text(stored[rows], bool(column.whole)), '"[', ']"')
     text = cells.as_text(values).cast(pa.string())
     if cells.is_number(values.type):
         return text
@@ -108,7 +108,7 @@ def _column_text(table: Table, name: str, rows: slice) -> Any:
     return _escape(text, may_run=not only_numbers)
 
 
-def _matrix_text(table: Table, slots: list[int], whole: bool, rows: slice) -> Any:
+def _matrix_text(table: Table, slots: Array, whole: bool, rows: slice) -> Any:
     return _numbers_text(table.matrix[rows].take(slots, axis=1), whole)
 
 

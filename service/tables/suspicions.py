@@ -111,7 +111,7 @@ def _summed_columns(table: Table, tolerance: float) -> list[bool]:
     last = table.matrix[-1]
     return [
         abs(last[slot] - column.mean * (rows - column.missing) / 2) <= tolerance * abs(last[slot])
-        for column in table.summary.columns[:50]
+        for column, slot in zip(table.summary.columns[:50], table.slots, strict=False)
         if column.type == "number" and column.mean and (column.distinct or rows) > 2
-        if (slot := table.slots.get(column.name)) is not None and np.isfinite(last[slot])
+        if slot >= 0 and np.isfinite(last[slot])
     ]

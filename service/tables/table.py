@@ -43,16 +43,6 @@ class _Footer(BaseModel):
     summary: TableSummary
 
 
-def is_default_feature(column: Column, rows: int) -> bool:
-    """Whether a job uses the column unasked, which is also whether the matrix holds it."""
-    numeric = column.type in ("number", "boolean", "vector")
-    return numeric and not column.identifier and column.missing < rows
-
-
-def matrix_width(column: Column) -> int:
-    return (column.size or 1) if column.type == "vector" else 1
-
-
 @dataclass(eq=False)
 class Table:
     """Typed columns, and the cells that they were read from."""
@@ -112,22 +102,25 @@ class Table:
         kept = [index for index in range(cells.num_columns) if index not in unused]
         return cells.select(kept) if unused else cells
 
-    @cached_property
+    @property
     def positions(self) -> dict[str, int]:
         """Each column's place in the summary."""
-        return {column.name: index for index, column in enumerate(self.summary.columns)}
+        return self.summary.arrays.positions
 
     @cached_property
-    def slots(self) -> dict[str, int]:
-        """Where each column that the matrix holds begins in it."""
+    def slots(self) -> Array:
+        """Where each column begins in the matrix; -1 for one that it does not hold."""
+        arrays = self.summary.arrays
         if self.load_cells is None:
-            return self.positions
-        slots, start = {}, 0
-        for column in self.summary.columns:
-            if is_default_feature(column, self.summary.rows):
-                slots[column.name] = start
-                start += matrix_width(column)
-        return slots
+            return np.arange(len(arrays.names))
+        widths = arrays.width * arrays.is_default
+        return np.where(arrays.is_default, np.cumsum(widths) - widths, -1)
+
+    def stored(self, name: str) -> Array | None:
+        """A column's part of the matrix, (rows, width), if it has one."""
+        position = self.positions[name]
+        slot, width = self.slots[position], self.summary.arrays.width[position]
+        return None if slot < 0 else self.matrix[:, slot : slot + width]
 
     def column(self, name: str) -> Column:
         if name not in self.positions:
@@ -144,8 +137,8 @@ class Table:
             )
         if column.type == "number" and column.unreadable:
             raise ProblemError("unreadable_cell", column.unreadable)
-        if name in self.slots:
-            return self.matrix[:, self.slots[name]].astype(np.float64)
+        if (stored := self.stored(name)) is not None:
+            return stored[:, 0].astype(np.float64)
         return self.read_numbers(name, NumberStyle())
 
     def read_numbers(self, name: str, style: NumberStyle) -> Array:
@@ -169,10 +162,9 @@ class Table:
 
     def levels(self, name: str) -> tuple[Array, list[str]]:
         """A column as int32 codes, -1 for gaps, and the sorted values that they stand for."""
-        column = self.column(name)
-        stored = name in self.slots and column.type != "vector" and not column.unreadable
-        if stored:
-            values = self.matrix[:, self.slots[name]]
+        column, stored = self.column(name), self.stored(name)
+        if stored is not None and column.type != "vector" and not column.unreadable:
+            values = stored[:, 0]
             distinct = np.unique(values[values == values])
             codes = np.where(values == values, np.searchsorted(distinct, values), -1)
             if column.type == "boolean":
@@ -232,7 +224,8 @@ class Table:
 
 
 def first_identifier(summary: TableSummary) -> str | None:
-    return next((column.name for column in summary.columns if column.identifier), None)
+    arrays = summary.arrays
+    return arrays.names[arrays.is_identifier.argmax()] if arrays.is_identifier.any() else None
 
 
 def recode(codes: Array, names: Sequence[str], wanted: Sequence[str], unknown: int) -> Array:

@@ -19,7 +19,8 @@ def describe_clusters(
     fit: Fit, inputs: Inputs, numbering: Ints, id_column: str | None
 ) -> list[dict[str, Any]]:
     """The `clusters` member, in the caller's order."""
-    from service.core.clusters import cluster_means, distances_from, summarize_distances
+    from service.core.clusters import cluster_means, distances_from
+    from service.core.traits import summarize_distances
 
     members, features = fit.members, inputs.features
     labels, sizes = members["labels"], members["sizes"]
@@ -89,7 +90,7 @@ def _pool_the_rest(labels: Ints, sizes: Ints, described: Ints) -> tuple[Ints, In
 def _traits(
     x: Floats, labels: Ints, means: Floats, sizes: Ints, described: Ints, preparation: Preparation
 ) -> list[list[dict[str, Any]]]:
-    from service.core.clusters import feature_spread
+    from service.core.traits import feature_spread
 
     overall, deviation = feature_spread(x, labels, means, sizes)
     means = means[described]

@@ -1,8 +1,9 @@
 """Reading a table's columns as unscaled features, a block of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from service.contract.problem import ProblemError, listing
 from service.tables.blocks import Array, row_blocks
 from service.tables.messages import name_columns, quoted
 from service.tables.spelling import Markers, NumberStyle
-from service.tables.table import Table, matrix_width, recode
+from service.tables.table import Table, recode
 
 _Rows: TypeAlias = slice | Array
 _UNSEEN = -2
@@ -21,7 +22,7 @@ _DIGIT_VALUES = np.full(256, 255, np.uint8)
 _DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Recipe:
     """How columns become features. A column that no mapping names is one number."""
 
@@ -41,12 +42,32 @@ class Recipe:
     positions: list[int] | None = None
     """Where the columns were in the fitted table, for unnamed rows as wide as it was."""
 
-    def width_of(self, name: str) -> int:
-        if self.one_hot and name in self.categories:
-            return len(self.categories[name])
-        return self.sizes.get(name, 1)
+    @cached_property
+    def widths(self) -> Array:
+        """How many features each column makes."""
+        wide = self._wide_columns()
+        if not wide:
+            return np.ones(len(self.columns), np.intp)
+        return np.array([wide.get(name, 1) for name in self.columns])
+
+    @cached_property
+    def owners(self) -> Array:
+        """For each feature, the position of its column."""
+        return np.repeat(np.arange(len(self.columns)), self.widths)
+
+    def among(self, names: Container[str]) -> Array:
+        """Whether each column is one of these."""
+        if not names:
+            return np.zeros(len(self.columns), bool)
+        return np.array([name in names for name in self.columns])
+
+    def _wide_columns(self) -> dict[str, int]:
+        one_hot = self.categories if self.one_hot else {}
+        return self.sizes | {name: len(levels) for name, levels in one_hot.items()}
 
     def feature_names(self) -> list[str]:
+        if not self._wide_columns():
+            return self.columns
         names = []
         for name in self.columns:
             if self.one_hot and name in self.categories:
@@ -64,22 +85,20 @@ class Encoder:
     def __init__(self, recipe: Recipe, table: Table, markers: Markers) -> None:
         """`markers` are the fitted table's `missing_values`, which hold for new rows too."""
         self.recipe, self.table, self._markers = recipe, table, markers
-        self.width = 0
+        self.width = int(recipe.widths.sum())
         self.has_gaps = not set(markers.values) <= set(table.markers.values)
         """False only if it is certain that there are none."""
         self.unseen: dict[str, Array] = {}
         """Column name to the rows whose category the recipe does not know."""
-        self._runs: list[list[int]] = []  # first feature, first matrix column, length
+        self._slots = np.full(self.width, -1)  # each feature's column of the matrix, if it is one
         self._computed: list[tuple[slice, Callable[[_Rows], Array]]] = []
-        for name, sources in zip(recipe.columns, _match_columns(recipe, table), strict=True):
-            width = recipe.width_of(name)
-            self._bind(name, sources, slice(self.width, self.width + width))
-            self.width += width
+        self._bind_columns()
+        self._runs = _runs_of(self._slots)
 
     @property
     def is_whole_matrix(self) -> bool:
         """Whether the features are the table's matrix as it stands."""
-        return not self._computed and self._runs == [[0, 0, self.table.matrix.shape[1]]]
+        return not self._computed and self._runs == [(0, 0, self.table.matrix.shape[1])]
 
     def blocks(self, dtype: np.dtype[np.generic], kept: Array | None) -> Iterator[Array]:
         """The features of all rows, or of the `kept` ones, as new arrays."""
@@ -91,19 +110,29 @@ class Encoder:
                 yield self._block(kept[part], part.stop - part.start, dtype)
 
     def _block(self, rows: _Rows, count: int, dtype: np.dtype[np.generic]) -> Array:
-        block = np.empty((count, self.width), dtype)
+        block, matrix = np.empty((count, self.width), dtype), self.table.matrix
         with np.errstate(over="ignore"):
             for feature, slot, length in self._runs:
-                stored = self.table.matrix[rows, slot : slot + length]
+                stored = matrix[rows, slot : slot + length]
                 block[:, feature : feature + length] = self._markers.blank(stored)
             for features, compute in self._computed:
                 block[:, features] = compute(rows)
         return block
 
-    def owners(self) -> Array:
-        """For each feature, the position of its column in the recipe."""
-        widths = [self.recipe.width_of(name) for name in self.recipe.columns]
-        return np.repeat(np.arange(len(widths)), widths)
+    def _bind_columns(self) -> None:
+        """Plain numbers that the matrix holds are bound all at once, and the rest one by one."""
+        recipe, table, arrays = self.recipe, self.table, self.table.summary.arrays
+        sources, spans = _match_columns(recipe, table)
+        starts = np.cumsum(recipe.widths) - recipe.widths
+        is_plain = (sources >= 0) & (arrays.is_default & ~arrays.is_special)[sources]
+        is_plain &= ~recipe.among({*recipe.sizes, *recipe.categories, *recipe.ordinals})
+        self._slots[starts[is_plain]] = table.slots[sources[is_plain]]
+        self.has_gaps |= bool(arrays.missing[sources[is_plain]].any())
+        for column in np.flatnonzero(~is_plain).tolist():
+            source, start = sources[column], int(starts[column])
+            supplied = arrays.names[source : source + spans[column]] if source >= 0 else []
+            features = slice(start, start + int(recipe.widths[column]))
+            self._bind(recipe.columns[column], supplied, features)
 
     def _bind(self, name: str, sources: list[str], features: slice) -> None:
         if not sources:
@@ -123,29 +152,26 @@ class Encoder:
                 self._bind_numbers(name, source, features.start + index * each, each)
 
     def _bind_numbers(self, name: str, source: str, feature: int, length: int) -> None:
-        column = self.table.column(source)
-        slot, unit = self.table.slots.get(source), self.recipe.units.get(name, "")
+        column, position = self.table.column(source), self.table.positions[source]
+        slot, width = self.table.slots[position], self.table.summary.arrays.width[position]
+        unit = self.recipe.units.get(name, "")
         if column.missing == self.table.summary.rows:
             self._bind_values(np.full(column.missing, np.nan), slice(feature, feature + length))
-        elif matrix_width(column) != length:
+        elif width != length:
             raise ProblemError(
                 "wrong_width",
-                f"Column {quoted(source)} has {matrix_width(column)} values a row, and the model "
+                f"Column {quoted(source)} has {width} values a row, and the model "
                 f"was fitted on {length}. Send rows like those that it was fitted on.",
             )
         elif column.unreadable and (column.type == "vector" or self.table.load_cells is None):
             raise ProblemError("unreadable_cell", column.unreadable)
-        elif slot is None or column.unreadable or column.unit not in (None, unit):
+        elif slot < 0 or column.unreadable or column.unit not in (None, unit):
             # A few new rows may not show how they are written; the fitted table did.
             values = self.table.read_numbers(source, NumberStyle(self.recipe.decimal, unit))
             self._bind_values(self._markers.blank(values), slice(feature, feature + 1))
         else:
             self.has_gaps |= column.missing > 0
-            last = self._runs[-1] if self._runs else None
-            if last and last[0] + last[2] == feature and last[1] + last[2] == slot:
-                last[2] += length
-            else:
-                self._runs.append([feature, slot, length])
+            self._slots[feature : feature + length] = range(slot, slot + length)
 
     def _bind_values(self, values: Array, features: slice) -> None:
         self.has_gaps |= bool(np.isnan(values).any())
@@ -220,11 +246,20 @@ class Encoder:
         return digits
 
 
+def _runs_of(slots: Array) -> list[tuple[int, int, int]]:
+    """The first feature, first slot and length of each stretch that the matrix has in order."""
+    starts = [0, *(np.flatnonzero((slots[1:] != slots[:-1] + 1) | (slots[:-1] < 0)) + 1).tolist()]
+    stops = [*starts[1:], len(slots)]
+    return [
+        (start, slot, stop - start)
+        for start, stop, slot in zip(starts, stops, slots[starts].tolist(), strict=True)
+        if slot >= 0
+    ]
+
+
 def _needed_but_absent(recipe: Recipe, table: Table) -> list[str]:
     """An optional column is needed too if the table seems to have it under another spelling."""
     absent = [name for name in recipe.columns if name not in table.positions]
-    if not absent:
-        return []
     optional, used = set(recipe.optional), set(recipe.columns)
     others = [name.lower()[:100] for name in table.positions if name not in used][:_COMPARED]
     misspelled = {
@@ -233,27 +268,30 @@ def _needed_but_absent(recipe: Recipe, table: Table) -> list[str]:
     return [name for name in absent if name not in optional or name in misspelled]
 
 
-def _match_columns(recipe: Recipe, table: Table) -> list[list[str]]:
-    """For each column of the recipe, the table's columns that supply it."""
-    present = table.positions
+def _match_columns(recipe: Recipe, table: Table) -> tuple[Array, Array]:
+    """For each column of the recipe, the first of the table's that supply it, or -1, and how many.
+
+    There are several where unnamed rows spell a vector out.
+    """
+    present, single = table.summary.arrays.names, np.ones(len(recipe.columns), np.intp)
     if table.named:
-        if absent := _needed_but_absent(recipe, table):
+        sources = table.summary.arrays.find(recipe.columns)
+        if sources.min() < 0 and (absent := _needed_but_absent(recipe, table)):
             raise ProblemError(
                 "unknown_column",
                 f"The rows lack {name_columns(absent)}, which the model was fitted on; they have "
-                f"{name_columns(list(present))}. Send every such column, with null for a gap.",
+                f"{name_columns(present)}. Send every such column, with null for a gap.",
             )
-        return [[name] if name in present else [] for name in recipe.columns]
+        return sources, single
     if recipe.positions is not None and len(present) == recipe.table_width:
-        return [[table.summary.columns[position].name] for position in recipe.positions]
-    spans = [recipe.sizes.get(name, 1) for name in recipe.columns]
-    if len(present) == len(spans):
-        return [[name] for name in present]
-    if len(present) != sum(spans):
+        return np.array(recipe.positions), single
+    if len(present) == len(recipe.columns):
+        return np.arange(len(present)), single
+    spans = np.array([recipe.sizes.get(name, 1) for name in recipe.columns])
+    if len(present) != spans.sum():
         raise ProblemError(
             "wrong_width",
-            f"The rows have {len(present)} values each, and the model needs {sum(spans)}: "
+            f"The rows have {len(present)} values each, and the model needs {spans.sum()}: "
             f"{name_columns(recipe.columns)}, in that order. Send those, or `records` by name.",
         )
-    names = iter(present)
-    return [[next(names) for _ in range(span)] for span in spans]
+    return np.cumsum(spans) - spans, spans

@@ -52,8 +52,8 @@ def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:
 
     A category counts once, however many one-hot features it has.
     """
-    recipe, owners = encoder.recipe, encoder.owners()
-    is_category = np.array([name in recipe.categories for name in recipe.columns])[owners]
+    recipe, owners = encoder.recipe, encoder.recipe.owners
+    is_category = recipe.among(recipe.categories)[owners]
     counted = ~is_category | np.append(True, owners[1:] != owners[:-1])
     counts, anywhere = [], np.zeros(encoder.width, bool)
     for block in encoder.blocks(np.dtype(np.float64), None):
@@ -70,7 +70,7 @@ def fill_values(
     """Each feature's mean or median. A category's median is its most frequent level."""
     statistics = weighted_statistics(x, weights)
     if not statistics.count.all():
-        name = encoder.recipe.columns[encoder.owners()[statistics.count.argmin()]]
+        name = encoder.recipe.columns[encoder.recipe.owners[statistics.count.argmin()]]
         raise ProblemError(
             "empty_column",
             f"Column {quoted(name)} has no values in the rows that are kept. Leave it out of "
@@ -79,11 +79,9 @@ def fill_values(
     fill, recipe = statistics.mean.copy(), encoder.recipe
     if policy == "median":
         fill = column_quantiles(x, [0.5], weights)[0]
-        owners = encoder.owners()
-        for owner, name in enumerate(recipe.columns):
-            if recipe.one_hot and name in recipe.categories:
-                levels = np.flatnonzero(owners == owner)
-                fill[levels] = levels == levels[statistics.mean[levels].argmax()]
+        for owner in np.flatnonzero(recipe.among(recipe.categories if recipe.one_hot else ())):
+            levels = np.flatnonzero(recipe.owners == owner)
+            fill[levels] = levels == levels[statistics.mean[levels].argmax()]
     for feature in np.flatnonzero(categorical):
         codes = x[:, feature]
         fill[feature] = np.bincount(codes[codes == codes].astype(np.intp)).argmax()

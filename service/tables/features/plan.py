@@ -1,21 +1,23 @@
 """Which columns a job uses and how, decided from the table's summary alone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from service.contract.base import Notice
 from service.contract.dataset import Column, FingerprintSpelling, TableSummary
 from service.contract.parameters import JobParameters, MissingPolicy, Scale
 from service.contract.problem import ProblemError
-from service.tables.blocks import BLOCK_VALUES
+from service.tables.blocks import BLOCK_VALUES, Array
 from service.tables.features.selection import Selection, select_columns
 from service.tables.limits import MAX_COLUMNS
 from service.tables.messages import name_columns, name_rows, quoted
 from service.tables.statistics import LARGEST, SORTED_VALUES
 from service.tables.suspicions import marker_notices
-from service.tables.table import first_identifier, matrix_width
+from service.tables.table import first_identifier
 
 Encoding: TypeAlias = Literal["numeric", "bits", "mixed", "distances"]
 
@@ -82,15 +84,15 @@ def plan_features(
         return FeaturePlan(encoding, [], id_column, 0, 8, 0, warnings)
 
     _check_values(selection, encoding, scale)
-    _check_gaps(selection.columns, summary.rows, encoding, parameters.missing)
+    _check_gaps(selection, encoding, parameters.missing)
     width = _checked_width(selection, summary.rows, encoding, max_columns)
-    itemsize = 4 if encoding == "numeric" and _fits_float32(selection.numbers) else 8
-    warnings += marker_notices(selection.numbers)
+    itemsize = 4 if encoding == "numeric" and _fits_float32(selection) else 8
+    warnings += marker_notices(summary.special_columns(selection.numbers))
     if encoding == "numeric" and scale == "none":
         warnings += _dominance_notices(selection)
     return FeaturePlan(
         encoding=encoding,
-        columns=[column.name for column in selection.columns],
+        columns=summary.arrays.names_at(selection.columns),
         id_column=id_column,
         width=width,
         itemsize=itemsize,
@@ -107,25 +109,28 @@ def plan_features(
 
 
 def _check_values(selection: Selection, encoding: Encoding, scale: Scale) -> None:
-    for column in selection.numbers:
+    arrays, numbers = selection.summary.arrays, selection.numbers
+    for column in selection.summary.special_columns(numbers):
         if column.unreadable:
             raise ProblemError("unreadable_cell", column.unreadable)
     if encoding == "bits":
-        graded = [column.name for column in selection.numbers if not is_yes_no(column)]
-        if graded := graded + list(selection.ordinals):
+        is_yes_no = arrays.is_whole & (arrays.low >= 0) & (arrays.high <= 1)
+        if graded := arrays.names_at(numbers[~is_yes_no[numbers]]) + list(selection.ordinals):
             raise not_yes_no(name_columns(graded))
         return
     cured = scale != "none" or encoding == "mixed"
-    for column in selection.numbers:
-        size, spread = _extent(column)
-        if size > (_LARGEST_SCALABLE if cured else LARGEST):
-            raise out_of_range(column.name, f"values as large as {size:.3g}", cured)
-        if 0 < spread < 1 / (_LARGEST_SCALABLE if cured else LARGEST):
-            raise out_of_range(column.name, f"values that differ by only {spread:.3g}", cured)
-
-
-def is_yes_no(column: Column) -> bool:
-    return bool(column.whole and column.min in (0, 1) and column.max in (0, 1))
+    limit = _LARGEST_SCALABLE if cured else LARGEST
+    for column in selection.summary.columns_at(_out_of_range(selection, limit)[:1]):
+        low, high = column.min or 0.0, column.max or 0.0
+        finding = f"values that differ by only {high - low:.3g}"
+        if max(high, -low) > limit:
+            finding = f"values as large as {max(high, -low):.3g}"
+        remedy = "Change its unit" if cured else "Set `scale` to `standard`, or change its unit"
+        raise ProblemError(
+            "out_of_range",
+            f"Column {quoted(column.name)} has {finding}, whose squares floating point cannot "
+            f"hold. {remedy}.",
+        )
 
 
 def not_yes_no(place: str) -> ProblemError:
@@ -137,50 +142,43 @@ def not_yes_no(place: str) -> ProblemError:
     )
 
 
-def out_of_range(name: str, finding: str, scaled: bool) -> ProblemError:
-    remedy = "Change its unit" if scaled else "Set `scale` to `standard`, or change its unit"
-    return ProblemError(
-        "out_of_range",
-        f"Column {quoted(name)} has {finding}, whose squares floating point cannot hold. {remedy}.",
-    )
+def _out_of_range(selection: Selection, limit: float) -> Array:
+    """The columns of numbers that go beyond `limit`, or vary by less than its inverse."""
+    arrays, numbers = selection.summary.arrays, selection.numbers
+    low, high = arrays.low[numbers], arrays.high[numbers]
+    half_range = high / 2 - low / 2  # the whole may overflow
+    is_narrow = (low < high) & (half_range < 0.5 / limit)
+    beyond: Array = numbers[(high > limit) | (low < -limit) | is_narrow]
+    return beyond
 
 
-def _extent(column: Column) -> tuple[float, float]:
-    """The largest magnitude in a column, and its range."""
-    low, high = column.min or 0.0, column.max or 0.0
-    return max(high, -low), high - low
+def _fits_float32(selection: Selection) -> bool:
+    arrays, numbers = selection.summary.arrays, selection.numbers
+    single = arrays.is_float32[numbers]
+    is_exact = single.any() and (single | arrays.is_boolean[numbers]).all()
+    return bool(is_exact) and not len(_out_of_range(selection, LARGEST_FLOAT32))
 
 
-def _fits_float32(numbers: Sequence[Column]) -> bool:
-    if not any(column.precision == "float32" for column in numbers):
-        return False
-    for column in numbers:
-        size, spread = _extent(column)
-        exact = column.precision == "float32" or column.type == "boolean"
-        if not exact or size > LARGEST_FLOAT32 or 0 < spread < 1 / LARGEST_FLOAT32:
-            return False
-    return True
-
-
-def _check_gaps(
-    columns: Sequence[Column], rows: int, encoding: Encoding, policy: MissingPolicy
-) -> None:
-    gappy = [column for column in columns if column.missing]
-    if empty := [column.name for column in gappy if column.missing == rows]:
+def _check_gaps(selection: Selection, encoding: Encoding, policy: MissingPolicy) -> None:
+    summary, arrays = selection.summary, selection.summary.arrays
+    gappy = selection.columns[arrays.missing[selection.columns] > 0]
+    if not len(gappy):
+        return
+    if empty := arrays.names_at(gappy[arrays.missing[gappy] == summary.rows]):
         raise ProblemError(
             "empty_column", f"There are no values in {name_columns(empty)}. Choose other `columns`."
         )
-    if gappy and encoding == "bits" and policy in ("mean", "median"):
+    if encoding == "bits" and policy in ("mean", "median"):
         raise ProblemError(
             "missing_values",
-            f"Yes/no values cannot be filled in, and {name_columns([c.name for c in gappy])} has "
+            f"Yes/no values cannot be filled in, and {name_columns(arrays.names_at(gappy))} has "
             "gaps. Set `missing` to `drop`, or use the metric `gower`, which skips them.",
         )
-    if gappy and encoding != "mixed" and policy == "error":
+    if encoding != "mixed" and policy == "error":
         places = "; ".join(
             f"column {quoted(column.name)} in "
             + name_rows(column.first_missing or [], column.missing)
-            for column in gappy[:5]
+            for column in summary.columns_at(gappy[:5])
         )
         more = f"; and {len(gappy) - 5:,} more columns" if len(gappy) > 5 else ""
         raise ProblemError(
@@ -191,7 +189,8 @@ def _check_gaps(
 def _level_count(column: Column, rows: int) -> int:
     if column.distinct is not None:
         return column.distinct
-    return min(rows, int(_extent(column)[1]) + 1) if column.whole else rows
+    span = (column.max or 0.0) - (column.min or 0.0)
+    return int(min(rows, span + 1)) if column.whole else rows
 
 
 def _checked_width(selection: Selection, rows: int, encoding: Encoding, most: int) -> int:
@@ -199,7 +198,7 @@ def _checked_width(selection: Selection, rows: int, encoding: Encoding, most: in
         column.name: 1 if encoding == "mixed" else _level_count(column, rows)
         for column in selection.categories
     }
-    width = sum(map(matrix_width, selection.numbers)) + len(selection.ordinals)
+    width = int(selection.summary.arrays.width[selection.numbers].sum()) + len(selection.ordinals)
     width += sum(levels.values()) + sum(column.size or 0 for column in selection.fingerprints)
     if width > most:
         widest = max(levels, key=levels.__getitem__, default=None)
@@ -214,18 +213,16 @@ def _checked_width(selection: Selection, rows: int, encoding: Encoding, most: in
 
 def _dominance_notices(selection: Selection) -> list[Notice]:
     """Warn when one column holds nearly all of the variance."""
-    spreads = {
-        column.name: (column.std or 0.0) * math.sqrt(matrix_width(column))
-        for column in selection.numbers
-    }
+    arrays, numbers = selection.summary.arrays, selection.numbers
+    variances = arrays.std[numbers] ** 2 * arrays.width[numbers]
     # The summary does not have the spread of encoded columns, so take the most it can be.
     others = len(selection.categories) + sum(
         (len(levels) - 1) ** 2 / 4 for levels in selection.ordinals.values()
     )
-    if not spreads or sum(spread > 0 for spread in spreads.values()) + bool(others) < 2:
+    if np.count_nonzero(variances) + bool(others) < 2:
         return []
-    name = max(spreads, key=spreads.__getitem__)
-    share = spreads[name] ** 2 / (sum(spread**2 for spread in spreads.values()) + others)
+    name = arrays.names[numbers[variances.argmax()]]
+    share = variances.max() / (variances.sum() + others)
     if share < _DOMINANT_SHARE:
         return []
     message = (
@@ -256,10 +253,10 @@ def _memory_bytes(
     parameters: JobParameters,
     reserved: Mapping[str, str],
 ) -> int:
-    weighted = "weight_column" in reserved
+    arrays, weighted = selection.summary.arrays, "weight_column" in reserved
     whole_columns = len(selection.categories) + len(selection.ordinals)
-    whole_columns += sum(c.identifier or c.type == "datetime" for c in selection.numbers)
-    gaps = any(column.missing for column in selection.columns)
+    whole_columns += int(np.count_nonzero(~arrays.is_default[selection.numbers]))
+    gaps = bool(arrays.missing[selection.columns].any())
     needed = working_bytes(rows, width, encoding, whole_columns, gaps)
     if weighted and learns_statistics(parameters.scale, parameters.missing):
         needed += 32 * rows

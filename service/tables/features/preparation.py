@@ -205,39 +205,41 @@ def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array |
 
 
 def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
-    columns = [table.column(name) for name in plan.columns]
-    marks = {column.decimal for column in columns if column.decimal}
-    in_feature_order = len(columns) == len(table.positions) and (
-        table.named or plan.columns == list(table.positions)
+    arrays = table.summary.arrays
+    positions = arrays.find(plan.columns)
+    special = table.summary.special_columns(positions)
+    point, comma = arrays.has_point[positions].any(), arrays.has_comma[positions].any()
+    in_feature_order = len(positions) == len(arrays.names) and (
+        table.named or plan.columns == arrays.names
     )
     recipe = Recipe(
         columns=plan.columns,
         one_hot=plan.encoding != "mixed",
         sizes={
             column.name: column.size
-            for column in columns
+            for column in special
             if column.size and (column.type == "vector" or column.name in plan.fingerprints)
         },
         categories={name: table.levels(name)[1] for name in plan.categories},
         ordinals=plan.ordinals,
         fingerprints=plan.fingerprints,
-        decimal=marks.pop() if len(marks) == 1 else None,
-        units={column.name: column.unit for column in columns if column.unit},
-        optional=[column.name for column in columns if column.missing],
-        table_width=len(table.positions),
-        positions=None if in_feature_order else [table.positions[name] for name in plan.columns],
+        decimal=None if point == comma else "." if point else ",",
+        units={column.name: column.unit for column in special if column.unit},
+        optional=arrays.names_at(positions[arrays.missing[positions] > 0]),
+        table_width=len(arrays.names),
+        positions=None if in_feature_order else positions.tolist(),
     )
-    widths = [recipe.width_of(name) for name in plan.columns]
-    categorical = np.zeros(sum(widths), bool)
+    width = int(recipe.widths.sum())
+    categorical = np.zeros(width, bool)
     if plan.encoding == "mixed":
-        unordered = [c.name in recipe.categories or c.type == "boolean" for c in columns]
-        categorical = np.repeat(unordered, widths)
+        unordered = arrays.is_boolean[positions] | recipe.among(recipe.categories)
+        categorical = np.repeat(unordered, recipe.widths)
     return Preparation(
         encoding=plan.encoding,
         recipe=recipe,
         dtype="float32" if plan.itemsize == 4 else "float64",
-        offset=np.zeros(sum(widths)),
-        scale=np.ones(sum(widths)),
+        offset=np.zeros(width),
+        scale=np.ones(width),
         categorical=categorical,
         missing=plan.missing,
         missing_values=table.markers.texts,

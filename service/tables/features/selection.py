@@ -2,71 +2,87 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+import numpy as np
 
 from service.contract.base import Notice
 from service.contract.dataset import Column, TableSummary
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
+from service.tables.blocks import Array
 from service.tables.messages import name_columns, quoted
 from service.tables.spelling import names_an_identifier, tidy
-from service.tables.table import is_default_feature, unknown_column
+from service.tables.table import unknown_column
 
 _LONG_FINGERPRINT = 64
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Selection:
     """The columns in use, in order, and the same columns by how they are encoded."""
 
-    columns: list[Column] = field(default_factory=list)
-    numbers: list[Column] = field(default_factory=list)
-    categories: list[Column] = field(default_factory=list)
-    ordinals: dict[str, list[str]] = field(default_factory=dict)
-    fingerprints: list[Column] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
+    summary: TableSummary
+    columns: Array  # positions in the summary
+    numbers: Array  # likewise
+    categories: list[Column]
+    ordinals: dict[str, list[str]]
+    fingerprints: list[Column]
+    warnings: list[Notice]
 
 
 def select_columns(
     summary: TableSummary, parameters: JobParameters, encoding: str, reserved: Mapping[str, str]
 ) -> Selection:
     """Resolve `columns`, `categories` and `ordinals` against the table."""
-    known = {column.name: column for column in summary.columns}
-    _check_names(known, parameters, reserved, encoding)
-    selection = Selection()
+    _check_names(summary, parameters, reserved, encoding)
+    arrays, ordinals = summary.arrays, parameters.ordinals or {}
     if encoding == "distances":
-        return selection
-    coded = {*(parameters.categories or ()), *(parameters.ordinals or ())}
+        return Selection(summary, np.arange(0), np.arange(0), [], {}, [], [])
+    coded, warnings = _named(summary, [*(parameters.categories or ()), *ordinals]), []
     if parameters.columns is not None:
-        selection.columns = [known[name] for name in parameters.columns]
+        columns = arrays.find(parameters.columns)
     else:
-        taken = {*reserved.values(), parameters.id_column}
-        free = [column for column in summary.columns if column.name not in taken]
-        selection.columns = _default_columns(free, summary.rows, coded, encoding)
-        selection.warnings = _left_out_notices(free, selection.columns, summary.rows)
-    if not selection.columns:
+        taken = [name for name in (*reserved.values(), parameters.id_column) if name is not None]
+        free = ~_named(summary, taken)
+        columns = _default_columns(summary, free, coded, encoding)
+        free[columns] = False
+        warnings = _left_out_notices(summary.columns_at(np.flatnonzero(free)), summary.rows)
+    if not len(columns):
         raise ProblemError(
             "no_features",
             "No column holds numbers to cluster on. "
-            + "".join(notice.message + " " for notice in selection.warnings[:2])
+            + "".join(notice.message + " " for notice in warnings[:2])
             + "If the file was misread, upload it with `delimiter`, `decimal` or `header`.",
         )
-    for column in selection.columns:
-        if parameters.ordinals and column.name in parameters.ordinals:
-            selection.ordinals[column.name] = _checked_levels(column, parameters.ordinals)
-        elif column.name in coded:
-            selection.categories.append(column)
-        elif encoding == "bits" and column.fingerprint:
-            selection.fingerprints.append(column)
-        elif column.type == "text":
-            selection.categories.append(column)
-        else:
-            selection.numbers.append(column)
-    return selection
+    fingerprints = []
+    if encoding == "bits":
+        candidates = summary.special_columns(columns[~coded[columns]])
+        fingerprints = [column for column in candidates if column.fingerprint]
+    rest = columns[~_named(summary, [column.name for column in fingerprints])[columns]]
+    has_levels = (coded | arrays.is_text)[rest]
+    levelled = summary.columns_at(rest[has_levels])
+    return Selection(
+        summary=summary,
+        columns=columns,
+        numbers=rest[~has_levels],
+        categories=[column for column in levelled if column.name not in ordinals],
+        ordinals={c.name: _checked_levels(c, ordinals) for c in levelled if c.name in ordinals},
+        fingerprints=fingerprints,
+        warnings=warnings,
+    )
+
+
+def _named(summary: TableSummary, names: list[str]) -> Array:
+    """Whether each column is among these."""
+    is_named = np.zeros(len(summary.columns), bool)
+    if names:
+        is_named[summary.arrays.find(names)] = True
+    return is_named
 
 
 def _check_names(
-    known: Mapping[str, Column],
+    summary: TableSummary,
     parameters: JobParameters,
     reserved: Mapping[str, str],
     encoding: str,
@@ -83,13 +99,17 @@ def _check_names(
     singles = {"id_column": parameters.id_column, **reserved}
     fields = lists | {key: [name] for key, name in singles.items() if name is not None}
     for key, names in fields.items():
-        for name in names:
-            if name not in known:
-                raise unknown_column(name, list(known), key)
-            if key != "columns" and known[name].type == "vector":
+        if not names:
+            continue
+        positions = summary.arrays.find(names)
+        if positions.min() < 0:
+            raise unknown_column(names[positions.argmin()], summary.arrays.names, key)
+        for column in [] if key == "columns" else summary.special_columns(positions):
+            if column.type == "vector":
                 raise ProblemError(
                     "wrong_column_type",
-                    f"`{key}`: column {quoted(name)} holds lists. Name a column of single values.",
+                    f"`{key}`: column {quoted(column.name)} holds lists. Name a column of single "
+                    "values.",
                 )
     for names in (lists["columns"], lists["categories"] + lists["ordinals"]):
         if len(set(names)) < len(names):
@@ -110,29 +130,28 @@ def _checked_levels(column: Column, ordinals: Mapping[str, list[str]]) -> list[s
     return levels
 
 
-def _default_columns(free: list[Column], rows: int, coded: set[str], encoding: str) -> list[Column]:
-    def is_default(column: Column) -> bool:
-        text = encoding == "mixed" and column.type == "text" and not column.identifier
-        wanted = column.name in coded or (text and column.missing < rows)
-        return wanted or is_default_feature(column, rows)
-
-    chosen = [column for column in free if is_default(column)]
+def _default_columns(summary: TableSummary, free: Array, coded: Array, encoding: str) -> Array:
+    arrays = summary.arrays
+    wanted = coded | arrays.is_default
+    if encoding == "mixed":
+        wanted |= arrays.is_text & ~arrays.is_identifier & (arrays.missing < summary.rows)
+    chosen = np.flatnonzero(wanted & free)
     if encoding == "bits":
-        candidates = [column for column in free if column.name not in coded]
-        if fingerprint := _default_fingerprint(candidates, alone=not chosen):
-            return [fingerprint]
+        candidates = np.flatnonzero(free & ~coded)
+        if fingerprint := _default_fingerprint(summary, candidates, alone=not len(chosen)):
+            return arrays.find([fingerprint.name])
     return chosen
 
 
-def _default_fingerprint(columns: list[Column], alone: bool) -> Column | None:
+def _default_fingerprint(summary: TableSummary, candidates: Array, alone: bool) -> Column | None:
     """The only column of fingerprints. Ids and short codes can pass for hex, so they yield."""
-    found = [c for c in columns if c.fingerprint and not names_an_identifier(c.name)]
+    spelled = [column for column in summary.special_columns(candidates) if column.fingerprint]
+    found = [column for column in spelled if not names_an_identifier(column.name)]
     long = [column for column in found if (column.size or 0) >= _LONG_FINGERPRINT]
     binary = [column for column in found if column.fingerprint == "binary"]
-    yes_no = any(
-        column.min == 0 and column.max == 1 and not column.fingerprint for column in columns
-    )
-    found = long or binary or (found if alone or not yes_no else [])
+    yes_no = (summary.arrays.low == 0) & (summary.arrays.high == 1)
+    yes_no &= ~_named(summary, [column.name for column in spelled])
+    found = long or binary or (found if alone or not yes_no[candidates].any() else [])
     if len(found) > 1:
         raise ProblemError(
             "ambiguous_fingerprints",
@@ -142,11 +161,9 @@ def _default_fingerprint(columns: list[Column], alone: bool) -> Column | None:
     return found[0] if found else None
 
 
-def _left_out_notices(free: list[Column], chosen: list[Column], rows: int) -> list[Notice]:
-    if len(chosen) == len(free):
+def _left_out_notices(left: list[Column], rows: int) -> list[Notice]:
+    if not left:
         return []
-    used = {column.name for column in chosen}
-    left = [column for column in free if column.name not in used]
     reasons: dict[str, list[str]] = {}
     for column in left:
         reason = "identifier" if column.identifier else column.type

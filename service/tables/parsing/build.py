@@ -57,12 +57,14 @@ def build_table(
     summary = TableSummary(rows=source.num_rows, columns=[columns[i] for i in range(len(names))])
     table = Table(summary, matrix, lambda: sheet.cells, sheet.header is not None, markers, unused)
     add_faults(table, readings)
-    summary.warnings = [
+    warnings = [
         *sheet.warnings,
         *style_notices(names, readings, decimal),
         *column_notices(summary.columns, matrix),
         *totals_notices(table),
     ]
+    # A new summary, since the arrays of the first were made before the faults were known.
+    table.summary = TableSummary(rows=summary.rows, columns=summary.columns, warnings=warnings)
     if folder is not None:
         with (folder / MATRIX_FILE).open("ab") as file:
             table.write_footer(file)

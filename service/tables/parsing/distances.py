@@ -48,8 +48,9 @@ def store_table(source: Source, table: Table) -> Table:
     columns = table.summary.columns
     if fault := next((column.unreadable for column in columns if column.unreadable), None):
         raise ProblemError("unreadable_cell", fault)
-    labels = [column.name for column in columns if column.name not in table.slots]
-    names = table.row_names(labels[0]) if labels else list(table.slots) if table.named else None
+    labels = table.summary.columns_at(np.flatnonzero(table.slots < 0))
+    header = table.summary.arrays.names if table.named else None
+    names = table.row_names(labels[0].name) if labels else header
     return store_distances(source, table.matrix, names)
 
 

@@ -20,7 +20,7 @@ from service.tables.parsing.summary import (
     unreadable_message,
 )
 from service.tables.spelling import TEXT_GAPS, Markers, NumberStyle, looks_numeric, tidy
-from service.tables.table import Table, matrix_width
+from service.tables.table import Table
 
 
 def outside_column(
@@ -43,7 +43,8 @@ def outside_column(
         if not (fields.get("whole", False) and reading.mark != ","):
             return None
         if not odd_cells:
-            return Column(name=name, type="number", identifier=True, **fields | {"marker": None})
+            fields["marker"] = None
+            return Column(name=name, type="number", identifier=True, **fields)
         reading.type = "text"
     column = _text_column(name, source, reading, markers)
     unique = column.type == "text" and not column.missing and _is_unique(source, column.distinct)
@@ -153,9 +154,7 @@ def _vector_fields(described: list[dict[str, Any]], values: Array) -> dict[str, 
 def add_faults(table: Table, readings: Sequence[Reading]) -> None:
     """Name the first cell of each column that keeps it from being numbers."""
     for index, (column, reading) in enumerate(zip(table.summary.columns, readings, strict=True)):
-        if reading.odd_cells:
-            start = table.slots[column.name]
-            values = table.matrix[:, start : start + matrix_width(column)]
+        if reading.odd_cells and (values := table.stored(column.name)) is not None:
             masks = (np.isinf(values[rows]).any(axis=1) for rows in row_blocks(*values.shape))
             place, cell = _cell_at(table, column, _count(masks)[1])
             column.unreadable = unreadable_message(column.name, cell, place, reading.odd_cells)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from service.contract.base import Notice
-from service.contract.dataset import Column, TableSummary
+from service.contract.dataset import Column, ColumnType, Precision, TableSummary
 from service.tables.blocks import Array, row_blocks
 from service.tables.messages import name_rows, quoted
 from service.tables.spelling import Markers
@@ -93,9 +93,11 @@ def describe_matrix(x: Array, *, boolean: bool = False, markers: Markers | None 
         described[index]["unreadable"] = unreadable_message(
             f"x{index + 1}", str(x[row, index]), name_rows([row], 1), infinite[index]
         )
-    shared = {"type": "boolean" if boolean else "number", "precision": x.dtype.name}
+    kind: ColumnType = "boolean" if boolean else "number"
+    precision: Precision = "float32" if x.dtype == np.float32 else "float64"
     columns = [
-        Column(name=f"x{number}", **shared, **fields) for number, fields in enumerate(described, 1)
+        Column(f"x{number}", kind, precision=precision, **fields)
+        for number, fields in enumerate(described, 1)
     ]
     summary = TableSummary(rows=len(x), columns=columns, warnings=column_notices(columns, x))
     return Table(summary, x, markers=markers or Markers())
