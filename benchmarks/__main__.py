@@ -4,13 +4,16 @@ import argparse
 import os
 import platform
 import re
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
-from benchmarks.case import all_cases
+from benchmarks.case import Case, all_cases
 from benchmarks.client import Client
 from benchmarks.inputs import Inputs, MissingDataError
-from benchmarks.measure import Measurement, Side, measure
+from benchmarks.measure import Measurement, Pace, free_blas, measure
 from benchmarks.optima import optima_table
+from benchmarks.peer_process import PeerProcess
 from service.cli.launcher import temporary_service
 
 _HEADER = """\
@@ -25,8 +28,7 @@ def main() -> None:
     parser.add_argument("--vary", type=int, default=0, help="other seeds and row counts")
     options = parser.parse_args()
     inputs = Inputs(options.vary, options.data)
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow NumPy, on both sides
-        os.environ.pop(name, None)
+    free_blas()
 
     print(f"{_cpu_name()}, {os.cpu_count()} cores, variation {options.vary}\n\n{_HEADER}")
     with temporary_service() as service:
@@ -34,12 +36,22 @@ def main() -> None:
         for name, case in all_cases().items():
             if not options.words or any(word in name for word in options.words):
                 try:
-                    print(_row(measure(case, inputs, client)), flush=True)
+                    print(_row(_run(case, inputs, client, service.pid)), flush=True)
                 except MissingDataError as reason:
                     print(f"| {name} | skipped: {reason} |||||||", flush=True)
         if options.data and (not options.words or "optima" in options.words):
             for published in options.data.glob("published.json"):
                 print("", *optima_table(client, published, options.vary), sep="\n")
+
+
+def _run(case: Case, inputs: Inputs, client: Client, service_pid: int) -> Measurement:
+    """Each peer gets a new process, so that its peak memory is that of this case alone."""
+    x = case.data(inputs)
+    call = case.our_call(client, x, partial(client.upload, x))
+    with ExitStack() as stack:
+        stack.callback(client.clear)
+        processes = {peer.name: stack.enter_context(closing(PeerProcess())) for peer in case.peers}
+        return measure(case, x, call, service_pid, processes, Pace())
 
 
 def _row(measured: Measurement) -> str:
@@ -48,19 +60,14 @@ def _row(measured: Measurement) -> str:
     cells = [
         measured.case.name,
         "×".join(f"{length:,}" for length in measured.shape),
-        _duration(measured.ours),
-        "; ".join(f"{peer.name} {_duration(peer)}" for peer in measured.peers),
+        measured.ours.duration,
+        "; ".join(f"{peer.name} {peer.duration}" for peer in measured.peers),
         f"{measured.ratio:.2f}×",
         f"{measured.case.target:g}×" + (" **missed**" if missed else ""),
-        " / ".join(f"{side.objective:.7g}" for side in sides if side.objective is not None)
-        + (" **worse**" if measured.worse_objective else ""),
+        measured.objectives,
         " / ".join(f"{side.peak_bytes / 1e6:,.0f}" for side in sides),
     ]
     return f"| {' | '.join(cells)} |"
-
-
-def _duration(side: Side) -> str:
-    return f"{side.seconds * 1000:.3g} ms" if side.seconds < 0.9995 else f"{side.seconds:.3g} s"
 
 
 def _cpu_name() -> str:

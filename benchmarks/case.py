@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,12 @@ class Case:
 
     def parameters_for(self, x: np.ndarray) -> dict:
         return self.parameters(x) if callable(self.parameters) else self.parameters
+
+    def our_call(self, client: Client, x: np.ndarray, dataset: Callable[[], str]) -> Callable:
+        """The call to time. `dataset` gives the id of `x` as an upload, should that be needed."""
+        if self.request:
+            return self.request(client, x)
+        return partial(client.run, self.route, {"dataset_id": dataset(), **self.parameters_for(x)})
 
 
 def all_cases() -> dict[str, Case]:

@@ -8,6 +8,14 @@ import numpy as np
 import orjson
 
 
+class RefusedError(Exception):
+    """The service answered with a problem, or a job ended with one."""
+
+    def __init__(self, what: str, problem: dict) -> None:
+        super().__init__(f"{what}: {problem['detail']}")
+        self.code = problem["code"]
+
+
 class Client:
     """Talks to a running service, and raises on any problem."""
 
@@ -18,7 +26,7 @@ class Client:
     def request(self, method: str, path: str, **options) -> httpx.Response:
         response = self.http.request(method, path, **options)
         if response.is_error:
-            raise RuntimeError(f"{method} {path}: {response.text}")
+            raise RefusedError(f"{method} {path}", response.json())
         return response
 
     def upload(self, content: bytes | np.ndarray, **query) -> str:
@@ -42,15 +50,18 @@ class Client:
         while job["status"] in ("queued", "running"):
             job = self.request("GET", f"/v1/jobs/{job['id']}", params=query).json()
         if job["status"] != "succeeded":
-            raise RuntimeError(f"{route}: {job['error']}")
+            raise RefusedError(route, job["error"])
         return FinishedJob(self, job["id"], job["result"])
 
-    def clear(self) -> None:
-        """Delete every job and dataset."""
+    def clear(self, keep: str | None = None) -> None:
+        """Delete every job and dataset, but for the dataset `keep`."""
         for collection in ("/v1/jobs", "/v1/datasets"):
-            while items := self.request("GET", collection).json()["items"]:
-                for item in items:
-                    self.request("DELETE", f"{collection}/{item['id']}")
+            while ids := self._ids(collection) - {keep}:
+                for each in ids:
+                    self.request("DELETE", f"{collection}/{each}")
+
+    def _ids(self, collection: str) -> set[str]:
+        return {item["id"] for item in self.request("GET", collection).json()["items"]}
 
 
 @dataclass(frozen=True)

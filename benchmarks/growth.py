@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 from benchmarks.client import Client
 from benchmarks.inputs import Inputs
-from benchmarks.measure import seconds_of
+from benchmarks.peer_process import seconds_of
 from service.cli.launcher import temporary_service
 
 _ROWS = (10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000)

@@ -1,28 +1,32 @@
 """Time one case: ours over HTTP and each peer in process, by turns."""
 
-import multiprocessing
+import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
 
-from benchmarks.case import Case, all_cases
-from benchmarks.client import Client
-from benchmarks.inputs import Inputs
+from benchmarks.case import Case
+from benchmarks.peer_process import PeerProcess, seconds_of
 
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 31
-_ENOUGH_SECONDS = 0.5  # quick cases repeat until ours has run this long
-_PATIENCE_SECONDS = 4  # a side that has used this much runs no further round
 _SETTLE_SECONDS = 0.02  # lets the other side's spinning threads go to sleep
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How much time a measurement is given."""
+
+    rounds: range = range(3, 31)  # the fewest and the most
+    enough_seconds: float = 0.5  # quick cases repeat until ours has run this long
+    patience_seconds: float = 4  # a side that has used this much runs no further round
+    peer_seconds: Callable[[float], float | None] = lambda _: None  # its limit, given our time
 
 
 @dataclass
@@ -31,12 +35,20 @@ class Side:
 
     name: str
     times: list[float] = field(default_factory=list)
+    stopped: bool = False  # so it would have taken longer
     objective: float | None = None
     peak_bytes: int = 0
+    added_bytes: int = 0  # of the peak, what the process did not hold before
 
     @property
     def seconds(self) -> float:
         return statistics.median(self.times)
+
+    @property
+    def duration(self) -> str:
+        seconds = self.seconds
+        shown = f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+        return f"over {shown}" if self.stopped else shown
 
 
 @dataclass
@@ -47,8 +59,12 @@ class Measurement:
     peers: list[Side]
 
     @property
+    def fastest_peer(self) -> Side:
+        return min(self.peers, key=lambda peer: peer.seconds)
+
+    @property
     def ratio(self) -> float:
-        return min(peer.seconds for peer in self.peers) / self.ours.seconds
+        return self.fastest_peer.seconds / self.ours.seconds
 
     @property
     def worse_objective(self) -> bool:
@@ -58,61 +74,85 @@ class Measurement:
             return False
         return self.ours.objective > min(theirs) + 1e-6 * abs(min(theirs))
 
+    @property
+    def objectives(self) -> str:
+        known = [side.objective for side in (self.ours, *self.peers) if side.objective is not None]
+        return " / ".join(f"{each:.7g}" for each in known) + " **worse**" * self.worse_objective
 
-def measure(case: Case, inputs: Inputs, client: Client) -> Measurement:
-    """Run a case against the service, whose processes must be descendants of this one."""
-    x = case.data(inputs)
-    parameters = case.parameters_for(x)
-    if case.request:
-        call_ours = case.request(client, x)
-    else:
-        call_ours = partial(client.run, case.route, {"dataset_id": client.upload(x), **parameters})
-    ours = Side("ours")
-    call_ours()  # the service is warm from here on
-    with _watching_memory(psutil.Process().children(recursive=True), ours):
-        outcome = call_ours()
+
+def free_blas() -> None:
+    """Drop settings that slow NumPy, for the service and the peers started from here on."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+
+
+def measure(
+    case: Case,
+    x: np.ndarray,
+    call_ours: Callable[[], object],
+    service_pid: int,
+    processes: Mapping[str, PeerProcess],
+    pace: Pace,
+) -> Measurement:
+    """Time `call_ours` and the case's peers, each of those in the process of its name."""
+    ours, peers = Side("ours"), [Side(peer.name) for peer in case.peers]
+    with _watching_memory(psutil.Process(service_pid).children(recursive=True), ours):
+        outcome = call_ours()  # the service is warm from here on
     if case.objective:
         ours.objective = float(case.objective(x, outcome))
 
-    with ExitStack() as stack:
-        path = Path(stack.enter_context(TemporaryDirectory())) / "x.npy"
-        np.save(path, x)
-        peers = [Side(peer.name) for peer in case.peers]
-        turns = [partial(seconds_of, call_ours)] + [
-            stack.enter_context(_peer_process(case, index, path, parameters, side))
-            for index, side in enumerate(peers)
-        ]
-        for played in range(_MOST_ROUNDS):
-            if played >= _LEAST_ROUNDS and sum(ours.times) > _ENOUGH_SECONDS:
-                break
-            for side, turn in zip([ours, *peers], turns, strict=True):
-                if sum(side.times) < _PATIENCE_SECONDS:
-                    time.sleep(_SETTLE_SECONDS)
-                    side.times.append(turn())
-    client.clear()
+    def our_turn() -> None:
+        ours.times.append(seconds_of(call_ours))
+
+    def turn_of(side: Side, peer, path: Path) -> Callable[[], None]:
+        process = processes[side.name]
+        running = process.load(case, peer, path, case.parameters_for(x))
+
+        def turn() -> None:
+            first, limit = not side.times, pace.peer_seconds(ours.seconds)
+            with _watching_memory([running] * first, side):
+                seconds = process.time(limit)
+            side.stopped = seconds is None
+            side.times.append(limit if side.stopped else seconds)
+            if first and not side.stopped:
+                side.objective = process.objective()
+
+        return turn
+
+    turns = [our_turn]
+    if peers:
+        with TemporaryDirectory() as folder:
+            np.save(path := Path(folder) / "x.npy", x)
+            turns += [turn_of(*pair, path) for pair in zip(peers, case.peers, strict=True)]
+    for played in range(pace.rounds.stop):
+        if played >= pace.rounds.start and sum(ours.times) > pace.enough_seconds:
+            break
+        for side, turn in zip([ours, *peers], turns, strict=True):
+            if sum(side.times) < pace.patience_seconds and not side.stopped:
+                time.sleep(_SETTLE_SECONDS)
+                turn()
     return Measurement(case, x.shape, ours, peers)
-
-
-def seconds_of(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 @contextmanager
 def _watching_memory(processes: list[psutil.Process], side: Side) -> Iterator[None]:
-    """Record the most private memory that any one of the processes holds."""
+    """Record the most private memory that any one of the processes holds, and gains."""
+    before: dict[psutil.Process, int] = {}
+
+    def look() -> None:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                memory = process.memory_info()
+                private = memory.rss - getattr(memory, "shared", 0)
+                side.peak_bytes = max(side.peak_bytes, private)
+                added = private - before.setdefault(process, private)
+                side.added_bytes = max(side.added_bytes, added)
 
     def watch() -> None:
-        while True:
-            for process in processes:
-                with suppress(psutil.NoSuchProcess):
-                    memory = process.memory_info()
-                    private = memory.rss - getattr(memory, "shared", 0)
-                    side.peak_bytes = max(side.peak_bytes, private)
-            if done.wait(0.01):
-                return
+        while not done.wait(0.01):
+            look()
 
+    look()
     done = threading.Event()
     (watcher := threading.Thread(target=watch)).start()
     try:
@@ -120,43 +160,4 @@ def _watching_memory(processes: list[psutil.Process], side: Side) -> Iterator[No
     finally:
         done.set()
         watcher.join()
-
-
-@contextmanager
-def _peer_process(
-    case: Case, index: int, path: Path, parameters: dict, side: Side
-) -> Iterator[Callable[[], float]]:
-    """Start a peer in its own process, and yield a function that times one call of it."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        pid = process.submit(_load_peer, case.name, index, path, parameters).result()
-
-        def turn() -> float:
-            if side.times:
-                return process.submit(_call_peer).result()
-            with _watching_memory([psutil.Process(pid)], side):
-                seconds = process.submit(_call_peer).result()
-            side.objective = process.submit(_peer_objective).result()
-            return seconds
-
-        yield turn
-
-
-_loaded: dict = {}  # in a peer's process: its peer, data and last outcome
-
-
-def _load_peer(case_name: str, index: int, path: Path, parameters: dict) -> int:
-    case, x = all_cases()[case_name], np.load(path)
-    peer = case.peers[index]
-    few = np.ascontiguousarray(x[:: max(1, len(x) // case.warm_rows)])
-    peer.call(peer.convert(few), case.parameters_for(few))
-    _loaded.update(peer=peer, x=x, call=partial(peer.call, peer.convert(x), parameters))
-    return psutil.Process().pid
-
-
-def _call_peer() -> float:
-    return seconds_of(lambda: _loaded.update(outcome=_loaded["call"]()))
-
-
-def _peer_objective() -> float | None:
-    objective = _loaded["peer"].objective
-    return float(objective(_loaded["x"], _loaded["outcome"])) if objective else None
+        look()

@@ -14,13 +14,13 @@ def squared_error(x, labels):
     return ((x - means[labels]) ** 2).sum()
 
 
-def _bisecting(x, parameters):
+def bisecting(x, parameters):
     from sklearn.cluster import BisectingKMeans
 
     return BisectingKMeans(parameters["k"], random_state=0).fit(x).labels_
 
 
-def _product_quantizer(x, parameters):
+def product_quantizer(x, parameters):
     import faiss
 
     bits = parameters["k"].bit_length() - 1
@@ -58,20 +58,20 @@ def _scikit_learn_loop(x, parameters):
     return curve
 
 
-def _distortion(x, decoded):
+def distortion(x, decoded):
     return ((x - decoded).astype(np.float64) ** 2).sum(axis=1).mean()
 
 
-def _our_distortion(x, job):
+def our_distortion(x, job):
     codes = job.array("codes").repeat(job.array("subspace_widths"), axis=1)
-    return _distortion(x, np.take_along_axis(job.array("codebook"), codes, axis=0))
+    return distortion(x, np.take_along_axis(job.array("codebook"), codes, axis=0))
 
 
 def _bisecting_case(name, data, k, target):
     return Case(
         name,
         data,
-        [Peer("scikit-learn", _bisecting, squared_error)],
+        [Peer("scikit-learn", bisecting, squared_error)],
         target,
         "divisive",
         {"k": k},
@@ -83,15 +83,11 @@ def _quantize_case(name, data, subspaces):
     return Case(
         name,
         data,
-        [
-            Peer(
-                "FAISS", _product_quantizer, lambda x, made: _distortion(x, made[0].decode(made[1]))
-            )
-        ],
+        [Peer("FAISS", product_quantizer, lambda x, made: distortion(x, made[0].decode(made[1])))],
         2,
         "quantize",
         {"k": 256, "subspaces": subspaces},
-        _our_distortion,
+        our_distortion,
         warm_rows=10_000,
     )
 

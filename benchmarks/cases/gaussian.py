@@ -16,11 +16,11 @@ def _covariance(x, _):
     return np.cov(x, rowvar=False, bias=True)
 
 
-def _mixture(x, parameters):
+def scikit_learn_mixture(x, parameters, starts=1):
     from sklearn.mixture import GaussianMixture
 
     kind = parameters.get("covariance_type", "full").removesuffix("onal")
-    options = {"covariance_type": kind, "random_state": 0}
+    options = {"covariance_type": kind, "n_init": starts, "random_state": 0}
     if (centers := parameters.get("initial_centers")) is None:
         return GaussianMixture(parameters["k"], **options).fit(x)
     # With every parameter given, no time goes to a k-means start.
@@ -63,7 +63,7 @@ def _steps_from_the_blobs(covariance_type):
 
 
 def _mixture_case(name, data, parameters, target):
-    peer = Peer("scikit-learn", _mixture, lambda x, model: -model.score(x))
+    peer = Peer("scikit-learn", scikit_learn_mixture, lambda x, model: -model.score(x))
     return Case(
         name, data, [peer], target, "gaussian-mixture", parameters, _negative_log_likelihood
     )

@@ -60,7 +60,7 @@ def _cost(x, outcome):
     return sum(np.square(x[block] - centers[labels[block]]).sum() for block in blocks)
 
 
-def _our_cost(x, job):
+def our_cost(x, job):
     return _cost(x, (job.array("centers"), job.array("labels")))
 
 
@@ -76,7 +76,7 @@ SUPERKMEANS = Peer("SuperKMeans", _superkmeans, _cost, _float32)
 TEN_STARTS = Peer("scikit-learn, ten starts", lambda x, given: _sklearn(x, given, 10), _cost)
 
 
-def _installed(*peers):
+def installed(*peers):
     """Two of the peers have builds for x86 Linux only."""
     modules = {INTELEX: "sklearnex", SUPERKMEANS: "superkmeans"}
     return [peer for peer in peers if peer not in modules or find_spec(modules[peer])]
@@ -103,8 +103,8 @@ def _inline(client, x):
 
 
 def _case(name, data, peers, target, parameters, **options):
-    title, peers = f"k-means, {name}", _installed(*peers)
-    return Case(title, data, peers, target, "kmeans", parameters, _our_cost, **options)
+    title, peers = f"k-means, {name}", installed(*peers)
+    return Case(title, data, peers, target, "kmeans", parameters, our_cost, **options)
 
 
 def _steps(k):

@@ -10,7 +10,7 @@ from benchmarks.case import Case, Peer
 from benchmarks.client import Client
 
 
-def _as_csv(x: np.ndarray) -> bytes:
+def as_csv(x: np.ndarray) -> bytes:
     table = pa.table({f"c{index}": column for index, column in enumerate(x.T)})
     csv.write_csv(table, file := io.BytesIO())
     return file.getvalue()
@@ -24,14 +24,14 @@ def _pandas():
 
 def _upload(name, data) -> Case:
     def request(client: Client, x: np.ndarray):
-        content = _as_csv(x)
+        content = as_csv(x)
         return lambda: client.upload(content)
 
     def read(content: bytes, _):
         return _pandas().read_csv(io.BytesIO(content))
 
     return Case(
-        name, data, [Peer("pandas.read_csv", read, convert=_as_csv)], 1 / 2.5, request=request
+        name, data, [Peer("pandas.read_csv", read, convert=as_csv)], 1 / 2.5, request=request
     )
 
 
@@ -63,6 +63,6 @@ CASES = [
     _upload("upload CSV 1M×16", _usual),
     _upload("upload 17-digit CSV 1M×16", lambda inputs: inputs.blobs(1_000_000, 16, 50)),
     _upload("upload CSV 2k×5000", lambda inputs: inputs.blobs(2000, 5000, 10).round(4)),
-    _download("rows.csv 1M×16 from CSV", _as_csv),
+    _download("rows.csv 1M×16 from CSV", as_csv),
     _download("rows.csv 1M×16 from .npy", lambda x: x),
 ]

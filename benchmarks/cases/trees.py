@@ -44,7 +44,7 @@ def _total_height(_, dendrogram):
 _ON_VECTORS = Peer("fastcluster", _linkage_vector, _total_height)
 _ON_A_MATRIX = Peer("fastcluster", _linkage, _total_height)
 _A_TENTH = Peer("ours in process, on a tenth of the rows:", _our_ward_on_a_tenth)
-_SPANNING_TREE = Peer("quitefastmst", _spanning_tree, lambda _, tree: tree[0].sum())
+SPANNING_TREE = Peer("quitefastmst", _spanning_tree, lambda _, tree: tree[0].sum())
 
 
 def _blobs(rows, width):
@@ -74,7 +74,7 @@ CASES = [
     _tree("ward 1M×2", _blobs(1_000_000, 2), _A_TENTH, 0.067),
     _tree("single 20k×16", _blobs(20_000, 16), _ON_VECTORS, 3),
     _tree("centroid 20k×16", _blobs(20_000, 16), _ON_VECTORS, 3),
-    _tree("single 1M×2", _blobs(1_000_000, 2), _SPANNING_TREE, 0.9),
+    _tree("single 1M×2", _blobs(1_000_000, 2), SPANNING_TREE, 0.9),
     _tree("average 20k×16", _blobs(20_000, 16), _ON_A_MATRIX, 3),
     _tree("complete 20k×16", _blobs(20_000, 16), _ON_A_MATRIX, 3),
     _tree(

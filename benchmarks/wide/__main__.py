@@ -1,116 +1,124 @@
 """Time every route and its surroundings, and rank the gaps: `python -m benchmarks.wide`."""
 
 import argparse
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from benchmarks.client import Client
-from benchmarks.measure import seconds_of
-from benchmarks.wide.flavours import blobs
-from benchmarks.wide.jobs import SMALL_ROWS, jobs
-from benchmarks.wide.peers import peer_for
+from benchmarks.case import Case
+from benchmarks.client import Client, RefusedError
+from benchmarks.measure import Measurement, Pace, free_blas, measure
+from benchmarks.peer_process import PeerProcess
+from benchmarks.wide import verdicts
+from benchmarks.wide.jobs import Job, jobs, rows_at
+from benchmarks.wide.peers import measured_by, rivals
 from benchmarks.wide.surroundings import GROUPS
+from benchmarks.wide.tables import blobs
 from service.algorithms.catalog import CATALOG
 from service.cli.launcher import temporary_service
 
-_SMALL_SECONDS = 0.25  # up to here a job may take the peer's time and an allowance; beyond, half
-_ALLOWANCE_SECONDS = 0.015
-_REPEAT_UNDER_SECONDS = 1.0
+_USUAL_ROWS_AROUND_JOBS = 1_000_000
 _TIMEOUT_SECONDS = 60
-_PREPARATION = {"scale", "missing", "categories"}
-
-
-@dataclass(frozen=True)
-class Timing:
-    name: str
-    ours: float
-    peer: float | None
-
-    @property
-    def excess(self) -> float:
-        """Our time as a multiple of what the targets allow."""
-        if self.peer is None:
-            return 0
-        return self.ours / (
-            self.peer + _ALLOWANCE_SECONDS if self.peer < _SMALL_SECONDS else self.peer / 2
-        )
-
-    def __str__(self) -> str:
-        versus = f"{self.peer * 1000:,.1f} | {self.peer / self.ours:.2f}×" if self.peer else " | "
-        return (
-            f"| {self.name} | {self.ours * 1000:,.1f} | {versus} | {'missed' * (self.excess > 1)} |"
-        )
+_NEIGHBORS = 3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"routes, or {', '.join(GROUPS)}; by default all")
     parser.add_argument("--sizes", default="small,1,10", help="multiples of the usual rows")
+    parser.add_argument("--only", action="append", help="run only rows with this in their name")
+    parser.add_argument("--no-peers", action="store_true", help="always so above the usual size")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    warnings.simplefilter("ignore")  # the peers'
+    free_blas()
 
-    header = "| work | ours, ms | peer, ms | ratio | |\n|---|--:|--:|--:|---|"
-    print(header)
-    timings = []
+    print(verdicts.HEADER)
+    measurements: list[Measurement] = []
+    at_usual_size: dict[str, Measurement] = {}
+    processes: dict[str, PeerProcess] = defaultdict(PeerProcess)
     with temporary_service() as service:
         client = Client(service.url)
-        for given in options.sizes.split(","):
-            size = None if given == "small" else float(given)
-            for name in options.names or [*CATALOG, *GROUPS]:
-                for title, ours, peer in _calls(client, name, size, options.seed):
-                    try:
-                        seconds = _best_time(ours)
-                    except RuntimeError as refusal:
-                        print(f"| {title} | {refusal} ||||", flush=True)
-                        continue
-                    # Peers are not asked for more than the usual size: many would take hours.
-                    theirs = _peer_time(peer) if peer and (size or 0) <= 1 else None
-                    timings.append(Timing(title, seconds, theirs))
-                    print(timings[-1], flush=True)
-                client.clear()
-    print(f"\nThe ten worst against their targets:\n\n{header}")
-    print(*sorted(timings, key=lambda timing: -timing.excess)[:10], sep="\n")
+        for size in [None if each == "small" else float(each) for each in options.sizes.split(",")]:
+            for case, x, dataset in _cases(client, options, size):
+                if options.no_peers or (size or 0) > 1:
+                    case = replace(case, peers=[], objective=None)
+                try:
+                    call = case.our_call(client, x, dataset)
+                    measured = measure(case, x, call, service.pid, processes, _pace(case))
+                except RefusedError as refusal:
+                    print(f"| {case.name} | {len(x):,} rows | {refusal.code} ||||||", flush=True)
+                    continue
+                except ValueError as error:  # A library cannot do this job.
+                    print(f"| {case.name} | {len(x):,} rows || {error!s:.60} |||||", flush=True)
+                    continue
+                measurements.append(measured)
+                print(verdicts.row(measured, at_usual_size.get(case.name)), flush=True)
+                if size == 1:
+                    at_usual_size[case.name] = measured
+    print(verdicts.summary(measurements))
 
 
-def _calls(client: Client, name: str, size: float | None, seed: int) -> Iterator[tuple]:
-    """For a route or a group: each call's title, ours, and the peer's or None."""
-    if name in GROUPS:
-        x = blobs(np.random.default_rng(seed), int(size * 1e6) if size else SMALL_ROWS, 16)
-        for title, ours, peer in GROUPS[name](client, x):
-            yield f"{title}, {len(x):,} rows", ours, peer
-        return
-    for job in jobs(name, size, seed):
-        body = {"dataset_id": (dataset := client.upload(job.x)), **job.request}
-        if "job_id" in body:
-            body["job_id"] = client.run("kmeans", {"dataset_id": dataset, "k": 8}).id
-        settings = " ".join(
-            f"{key}={value}" for key, value in job.request.items() if key != "labels"
-        )
-        title = f"{name} {settings}, {job.note} {job.x.shape[0]:,}×{job.x.shape[1]:,}"
-        peer = None if _PREPARATION & job.request.keys() else peer_for(name, job.x, job.request)
-        yield title, partial(client.run, name, body | {"timeout_seconds": _TIMEOUT_SECONDS}), peer
+def _pace(case: Case) -> Pace:
+    """Stop a peer once it has clearly lost, or later if its objective is wanted."""
+    least = 10 if case.objective else 2
+    return Pace(range(1, 7), 0.1, 1, lambda ours: max(least, 2.5 * ours))
+
+
+def _cases(client: Client, options: argparse.Namespace, size: float | None) -> Iterator[tuple]:
+    """Each case that was asked for, with its table and a function that gives that table's id."""
+
+    def wanted(title: str) -> bool:
+        return not options.only or any(word in title for word in options.only)
+
+    names, upload = options.names or [*CATALOG, *GROUPS], attrgetter("rows", "table")
+    chosen = [job for name in names if name in CATALOG for job in jobs(name, size)]
+    chosen = sorted((job for job in chosen if wanted(job.title)), key=upload)
+    for _, sharing in groupby(chosen, upload):
+        sharing = list(sharing)
+        x = sharing[0].make(np.random.default_rng(options.seed), sharing[0].rows)
+        dataset = client.upload(x)
+        for job in sharing:
+            yield _case_of(job, x, client, dataset), x, partial(str, dataset)
+            client.clear(keep=dataset)
+        client.clear()
+    for name in [name for name in names if name in GROUPS]:
+        x = blobs(np.random.default_rng(options.seed), rows_at(size, _USUAL_ROWS_AROUND_JOBS))
+        yield from ((case, x, None) for case in GROUPS[name](client, x) if wanted(case.name))
         client.clear()
 
 
-def _best_time(call: Callable[[], object]) -> float:
-    """The best of two calls, since the first may compile, or of up to five quick ones."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 5 and sum(times) < _REPEAT_UNDER_SECONDS / 4):
-        times.append(seconds_of(call))
-    return min(times)
+def _case_of(job: Job, x: np.ndarray, client: Client, dataset: str) -> Case:
+    request = job.request | {"timeout_seconds": _TIMEOUT_SECONDS}
+    if "job_id" in request:
+        request["job_id"] = client.run("kmeans", {"dataset_id": dataset, "k": 8}).id
+    if "max_distance" in request:
+        request["max_distance"] = _reach(x, request)
+    found = rivals(job.route, request, x.shape[1])
+    warm_rows = max(200, 2 * request.get("k", 0))
+    return Case(
+        job.title,
+        None,
+        found.peers,
+        found.target,
+        job.route,
+        request,
+        found.objective,
+        None,
+        warm_rows,
+    )
 
 
-def _peer_time(call: Callable[[], object]) -> float | None:
-    try:
-        first = seconds_of(call)
-    except (ValueError, MemoryError, ImportError):  # The library cannot do this job.
-        return None
-    return first if first > _REPEAT_UNDER_SECONDS else min(first, _best_time(call))
+def _reach(x: np.ndarray, request: dict) -> float:
+    """A distance within which a typical row has a few others, so that clusters do form."""
+    x, metric, options = measured_by(np.nan_to_num(x), request)
+    distances = cdist(x[:: len(x) // 20], x, metric, **options)
+    return max(1e-9, float(np.median(np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS])))
 
 
 if __name__ == "__main__":

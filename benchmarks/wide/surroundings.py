@@ -1,31 +1,44 @@
-"""Everything around a job, each beside the call that would replace it where there is one."""
+"""Everything around a job, each beside the call that would replace it or a baseline."""
 
 import gzip
 import io
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import orjson
 import pandas
-from scipy.cluster import hierarchy
-from sklearn.cluster import KMeans
 
+from benchmarks.case import Case, Peer
+from benchmarks.cases import reports
+from benchmarks.cases.tables import as_csv
 from benchmarks.client import Client
 
-_MOST_XLSX_ROWS = 20_000
+_XLSX_SHARE = 50  # a workbook gets this fraction of a large table's rows
+_UPLOAD_TARGET = 1 / 2.5  # an upload also stores and syncs what it has read
 _DESCRIPTION = Path(__file__).parents[2] / "openapi" / "openapi.json"
 
 
-def uploads(client: Client, x: np.ndarray) -> Iterator[tuple]:
+def _case(name: str, call: Callable, peer: Peer | None, target: float = 2) -> Case:
+    return Case(name, None, [peer] if peer else [], target, request=lambda *_: call)
+
+
+def _saved(write: Callable[[io.BytesIO], object]) -> bytes:
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def uploads(client: Client, x: np.ndarray) -> Iterator[Case]:
     frame = pandas.DataFrame(x.round(4)).add_prefix("c")
+    sheet = frame[: max(200, len(frame) // _XLSX_SHARE)]
     formats = {
-        "CSV": (partial(frame.to_csv, index=False), pandas.read_csv),
+        "CSV": (lambda file: file.write(as_csv(frame.to_numpy())), pandas.read_csv),
         "gzipped CSV": (
-            lambda file: file.write(gzip.compress(frame.to_csv(index=False).encode(), 1)),
+            lambda file: file.write(gzip.compress(as_csv(frame.to_numpy()), 1)),
             partial(pandas.read_csv, compression="gzip"),
         ),
         "JSON records": (partial(frame.to_json, orient="records"), pandas.read_json),
@@ -37,44 +50,65 @@ def uploads(client: Client, x: np.ndarray) -> Iterator[tuple]:
         "Arrow": (frame.to_feather, pandas.read_feather),
         ".npy": (lambda file: np.save(file, x), np.load),
         "xlsx": (
-            partial(frame[:_MOST_XLSX_ROWS].to_excel, index=False),
+            partial(sheet.to_excel, index=False),
             partial(pandas.read_excel, engine="calamine"),
         ),
     }
     for name, (write, read) in formats.items():
-        write(file := io.BytesIO())
-        content = file.getvalue()
-        yield f"upload {name}", partial(client.upload, content), partial(_read, read, content)
+        content = _saved(write)
+        peer = Peer("pandas", partial(_read, read, content))
+        yield _case(f"upload {name}", partial(client.upload, content), peer, _UPLOAD_TARGET)
 
 
-def _read(read, content: bytes):
+def _read(read, content: bytes, *_):
     return read(io.BytesIO(content))
 
 
-def uses(client: Client, x: np.ndarray) -> Iterator[tuple]:
-    centers = client.run("kmeans", {"dataset_id": client.upload(x), "k": 8})
+def uses(client: Client, x: np.ndarray) -> Iterator[Case]:
+    from scipy.cluster import hierarchy
+    from sklearn.cluster import KMeans
+
+    centers = client.run("kmeans", {"dataset_id": client.upload(x), "k": reports.K})
     tree = client.run("agglomerative", {"dataset_id": client.upload(x[:, :2].copy()), "k": 8})
-    model, linkage = KMeans(8).fit(x[:10_000]), tree.array("dendrogram")
+    model, linkage = KMeans(reports.K).fit(x[:10_000]), tree.array("dendrogram")
+    labels = centers.array("labels")
 
     def get(job, path):
         return partial(client.request, "GET", f"/v1/jobs/{job.id}{path}")
 
-    for rows in (x[:1], x[:1000]):
-        path, body = f"/v1/jobs/{centers.id}/predict", {"data": rows.tolist()}
-        ours = partial(client.request, "POST", path, json=body)
-        yield f"predict {len(rows)} rows", ours, partial(model.predict, rows)
-    yield "cut", get(tree, "/cut?k=20"), partial(hierarchy.fcluster, linkage, 20, "maxclust")
-    yield "Newick", get(tree, "/dendrogram.nwk"), None
-    yield "plot dendrogram", get(tree, "/plots/dendrogram.svg"), None
-    for path in ("", "/arrays/labels.npy", "/arrays/labels", "/rows.csv", "/report"):
-        yield f"GET job{path}", get(centers, path), None
-    for plot in ("clusters", "silhouette", "profile"):
-        yield f"plot {plot}", get(centers, f"/plots/{plot}.png"), None
-    yield "list jobs", partial(client.request, "GET", "/v1/jobs"), None
+    def plain(name, call):
+        return Peer(name, lambda *_: call())
+
+    for rows in (x[:1].copy(), x[:1000].copy()):
+        path, body = f"/v1/jobs/{centers.id}/predict", orjson.dumps({"data": rows.tolist()})
+        headers = {"content-type": "application/json"}
+        ours = partial(client.request, "POST", path, content=body, headers=headers)
+        peer = plain("scikit-learn", partial(model.predict, rows))
+        yield _case(f"predict {len(rows):,} rows", ours, peer)
+    cut = partial(hierarchy.fcluster, linkage, 20, "maxclust")
+    yield _case("cut", get(tree, "/cut?k=20"), plain("SciPy", cut))
+    nodes = plain("SciPy's to_tree", partial(hierarchy.to_tree, linkage))
+    yield _case("Newick", get(tree, "/dendrogram.nwk"), nodes, target=0)
+    as_json = plain("orjson", lambda: orjson.dumps(labels.tolist()))
+    for path in ("", "/arrays/labels", "/arrays/labels.npy"):
+        yield _case(f"GET job{path}", get(centers, path), as_json, target=0)
+    to_csv = Peer("pandas", lambda x, _: pandas.DataFrame(x).to_csv(io.BytesIO()))
+    yield _case("rows.csv", get(centers, "/rows.csv"), to_csv)
+    yield _case("list jobs", partial(client.request, "GET", "/v1/jobs"), None)
+
+    drawn = Peer("Matplotlib", reports.drawing(reports.dendrogram), convert=lambda _: linkage)
+    yield _case("plot dendrogram", get(tree, "/plots/dendrogram.png"), drawn)
+    painters = {"clusters": reports.scatter, "silhouette": reports.silhouette}
+    painters |= {"profile": reports.profile}
+    for name, paint in painters.items():
+        drawn = Peer("Matplotlib", reports.drawing(paint), convert=reports.labelled)
+        yield _case(f"plot {name}", get(centers, f"/plots/{name}.png"), drawn)
+    drawn = Peer("Matplotlib", reports.drawing(*painters.values()), convert=reports.labelled)
+    yield _case("report", get(centers, "/report"), drawn)
 
 
-def interfaces(client: Client, x: np.ndarray) -> Iterator[tuple]:
-    """An upload and k-means through each other interface, beside the same over raw HTTP."""
+def interfaces(client: Client, x: np.ndarray) -> Iterator[Case]:
+    """An upload and k-means through each interface. Raw HTTP is the baseline of the others."""
 
     def raw():
         client.run("kmeans", {"dataset_id": client.upload(file.read_bytes()), "k": 8})
@@ -97,10 +131,14 @@ def interfaces(client: Client, x: np.ndarray) -> Iterator[tuple]:
         from clustering_service_client.types import File
 
         api = GeneratedClient(client.url)
-        yield "generated client, beside raw HTTP", generated, raw
         command = partial(python, "service.cli", "run", "kmeans", file, "--k", "8")
-        yield "command line, beside raw HTTP", partial(command, "--url", client.url), raw
-        yield "command line with its own service, beside raw HTTP", command, raw
+        for name, call in {
+            "raw HTTP": raw,
+            "the generated client": generated,
+            "the command line": partial(command, "--url", client.url),
+            "the command line, with its own service": command,
+        }.items():
+            yield _case(f"upload and k-means through {name}", call, None)
 
 
 def _run_module(folder: str, *arguments: object) -> None:

@@ -1,0 +1,72 @@
+"""A process in which a peer runs, so that its memory is its own and it can be stopped."""
+
+import multiprocessing
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import psutil
+
+from benchmarks.case import Case, Peer
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+class PeerProcess:
+    """Holds one peer and its data at a time. It starts when first loaded, and again if stopped."""
+
+    def __init__(self) -> None:
+        self._pool = None
+
+    def load(self, case: Case, peer: Peer, path: Path, parameters: dict) -> psutil.Process:
+        """Read the data at `path`, and run the peer on a few of its rows to warm it."""
+        self._pool = self._pool or multiprocessing.get_context("spawn").Pool(1)
+        job = cloudpickle.dumps((peer, case.parameters_for, case.warm_rows, parameters))
+        return psutil.Process(self._pool.apply(_load, (job, path)))
+
+    def time(self, most_seconds: float | None) -> float | None:
+        """The seconds that one call takes, or None if it was stopped after `most_seconds`."""
+        try:
+            return self._pool.apply_async(_call).get(most_seconds)
+        except multiprocessing.TimeoutError:
+            self.close()
+            return None
+
+    def objective(self) -> float | None:
+        """That of the last call."""
+        return self._pool.apply(_objective)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.terminate()
+            self._pool = None
+
+
+_loaded: dict = {}  # in the peer's process: the peer, its data and its last outcome
+
+
+def _load(job: bytes, path: Path) -> int:
+    warnings.simplefilter("ignore")
+    _loaded.clear()
+    (peer, parameters_for, warm_rows, parameters), x = cloudpickle.loads(job), np.load(path)
+    few = np.ascontiguousarray(x[:: max(1, len(x) // warm_rows)])
+    peer.call(peer.convert(few), parameters_for(few))
+    _loaded.update(peer=peer, x=x, call=partial(peer.call, peer.convert(x), parameters))
+    return psutil.Process().pid
+
+
+def _call() -> float:
+    return seconds_of(lambda: _loaded.update(outcome=_loaded["call"]()))
+
+
+def _objective() -> float | None:
+    objective = _loaded["peer"].objective
+    return float(objective(_loaded["x"], _loaded["outcome"])) if objective else None
