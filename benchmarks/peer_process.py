@@ -4,6 +4,7 @@ import multiprocessing
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class PeerProcess:
     def load(self, case: Case, peer: Peer, path: Path, parameters: dict) -> psutil.Process:
         """Read the data at `path`, and run the peer on a few of its rows to warm it."""
         self._pool = self._pool or multiprocessing.get_context("spawn").Pool(1)
-        job = cloudpickle.dumps((peer, case.parameters_for, case.warm_rows, parameters))
+        job = cloudpickle.dumps((replace(case, request=None), peer, parameters))
         return psutil.Process(self._pool.apply(_load, (job, path)))
 
     def time(self, most_seconds: float | None) -> float | None:
@@ -56,9 +57,9 @@ _loaded: dict = {}  # in the peer's process: the peer, its data and its last out
 def _load(job: bytes, path: Path) -> int:
     warnings.simplefilter("ignore")
     _loaded.clear()
-    (peer, parameters_for, warm_rows, parameters), x = cloudpickle.loads(job), np.load(path)
-    few = np.ascontiguousarray(x[:: max(1, len(x) // warm_rows)])
-    peer.call(peer.convert(few), parameters_for(few))
+    (case, peer, parameters), x = cloudpickle.loads(job), np.load(path)
+    few = np.ascontiguousarray(x[:: max(1, len(x) // case.warm_rows)])
+    peer.call(peer.convert(few), case.parameters_for(few))
     _loaded.update(peer=peer, x=x, call=partial(peer.call, peer.convert(x), parameters))
     return psutil.Process().pid
 

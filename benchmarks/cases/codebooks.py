@@ -25,6 +25,7 @@ def product_quantizer(x, parameters):
 
     bits = parameters["k"].bit_length() - 1
     quantizer = faiss.ProductQuantizer(x.shape[1], parameters["subspaces"], bits)
+    quantizer.cp.min_points_per_centroid = 1  # or it warns
     quantizer.train(x)
     return quantizer, quantizer.compute_codes(x)
 

@@ -137,7 +137,8 @@ def _agglomerative(request, width):
 
     peers = [Peer("fastcluster", link)]
     if request.get("linkage") == "single" and "metric" not in request:
-        return Rivals([*peers, replace(trees.SPANNING_TREE, objective=None)], target=0.9)
+        peers.append(replace(trees.SPANNING_TREE, objective=None))
+        return Rivals(peers, target=0.9 if width <= 2 else 2)
     return Rivals(peers)
 
 
