@@ -7,7 +7,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.clusters import distances_from
-from service.core.divisive.splitting import BLOCK_VALUES, Node, Splitter, is_wide, nearest_guide
+from service.core.divisive.splitting import BLOCK_VALUES, Node, Splitter, is_wide
+from service.core.kmeans.direct import two_nearest
 from service.core.kmeans.nearest import nearest_centers
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
@@ -91,5 +92,5 @@ def _descend_rows(
     for row in rows:
         node = top
         while links[node, LABEL] < 0:
-            node, _ = nearest_guide(x, row, guides, links[node, FIRST], links[node, LAST])
+            node = two_nearest(x, row, guides, links[node, FIRST], links[node, LAST])[0]
         labels[row] = links[node, LABEL]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.core.arrays import Floats, Index, Ints
+from service.core.arrays import Floats, Ints
 from service.core.divisive.sizes import SHARED_VALUES
-from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.direct import two_nearest
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.small import SmallFit
@@ -148,18 +148,6 @@ class Splitter:
 
 
 @inline_kernel
-def nearest_guide(
-    x: Floats, row: Index, guides: Floats, first: Index, last: Index
-) -> tuple[int, float]:
-    """The row's nearest of `guides[first:last]`, as `nearest_centers` has it, and its distance²."""
-    best, least = int(first), np.inf
-    for guide in range(first, last):
-        distance = squared_distance(x, row, guides, guide)
-        best, least = guide if distance < least else best, min(distance, least)
-    return best, least
-
-
-@inline_kernel
 def _fetch_ahead(x: Floats, rows: Ints, place: int, count: int) -> None:
     """Ask for the start of a later row. Scattered rows would otherwise each wait for memory."""
     first = np.int64(rows[np.uintp(min(place + _LOOKAHEAD, count - 1))]) * x.shape[1]
@@ -211,7 +199,8 @@ def _route_rows(
         _fetch_ahead(x, rows, place, len(rows))
         row = np.int64(rows[place])
         first = np.int64(sides[place]) if has_sides else 0
-        side, distance = nearest_guide(x, row, guides, first, first + 1 if has_sides else len(sums))
+        last = first + 1 if has_sides else len(sums)
+        side, distance, _, _ = two_nearest(x, row, guides, first, last)
         sides[place], distances[place] = side, distance
         at = np.uintp(side)
         for column in range(width):

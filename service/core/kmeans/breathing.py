@@ -9,9 +9,8 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import pass_work
 from service.core.kmeans.hartigan import OWN, RIVAL, RIVALS_ONLY, WORK, Draft, felt_drift, sweep
-from service.core.kmeans.labelling import Labeller
 from service.core.kmeans.merging import merge_down
-from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.nearest import nearest_and_rivals, nearest_centers
 from service.core.kmeans.sampling import Sample
 from service.core.kmeans.seeding import far_rows
 from service.core.kmeans.totals import Totals
@@ -30,8 +29,7 @@ _DEEP = 20  # So many added centres would have found any cluster that should be 
 def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
     """Compare every row with every centre, then settle rows between their two nearest."""
     (n, d), k = sample.x.shape, len(centers)
-    links, spans = np.empty((2, n), np.int32), np.empty((2, n))
-    Labeller(sample.x, centers).label(centers, links[OWN], rivals=links[RIVAL], spans=spans)
+    links, spans = nearest_and_rivals(sample.x, centers)
     totals = Totals(sample.x, sample.weights, centers, links[OWN])
     means = totals.means()
     shift = means - centers

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.distance.pair import squared_distance
 from service.core.kmeans.budgets import pass_work
-from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.direct import Answers
 from service.core.kmeans.screening import (
     DOWN,
     LANES,
@@ -56,8 +57,9 @@ class ElkanLabeller:
         self._bounds, self._travel = np.empty(layout, np.float32), np.zeros(layout[1])
         self._own = np.empty(len(x))  # The exact squared distances.
 
-    def label(self, centers: Floats, labels: Ints) -> None:
-        """Write `labels`, which must hold the last call's answer."""
+    def label(self, centers: Floats, answers: Answers) -> None:
+        """Write the labels, which must be as the last call left them."""
+        labels = answers.labels
         x, (packed, axes, drift) = self._x, self._follower.follow(centers)
         self._travel[: len(drift)] += drift
         if not len(drift):

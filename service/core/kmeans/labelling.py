@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
+from service.core.distance.pair import squared_distance
 from service.core.kmeans.budgets import BOUND_BYTES, pass_work
-from service.core.kmeans.exact import squared_distance
+from service.core.kmeans.direct import UNLABELLED, Answers
 from service.core.kmeans.screening import (
     BEST,
     BEST_LOWER,
@@ -35,8 +36,6 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_ke
 _CHUNK_ROWS = 1024
 _BLOCK_WORK = 250_000  # Worth a thread hand-off.
 
-_NO_INTS, _NO_DISTANCES, _NO_SPANS = np.empty(0, np.int32), np.empty(0), np.empty((2, 0))
-
 
 class _Centers(NamedTuple):
     exact: Floats  # (k, d)
@@ -44,6 +43,7 @@ class _Centers(NamedTuple):
     axes: Floats  # of the frame, in whose units the bounds and the drift are
     group_bits: int  # a centre's number, shifted right by this, is its group
     drift: Floats  # of each centre, then the most in each group; empty for a fresh start
+    only_unlabelled: bool  # in a fresh start
 
 
 class _Scratch(NamedTuple):
@@ -73,35 +73,21 @@ class Labeller:
         chunks = -(-n // self._chunk)
         self._bounds = np.zeros((chunks, *self._layout), np.float32) if keep_bounds else None
 
-    def label(
-        self,
-        centers: Floats,
-        labels: Ints,
-        *,
-        distances: Floats = _NO_DISTANCES,
-        rivals: Ints = _NO_INTS,
-        spans: Floats = _NO_SPANS,
-    ) -> None:
-        """Write `labels`, which must hold the last call's answer if bounds are kept.
-
-        `distances` gets the exact squared distances. If no bounds are kept, `rivals` can get each
-        row's second-nearest centre, and `spans` (2, n) the estimated distances to both.
-        """
+    def label(self, centers: Floats, answers: Answers, only_unlabelled: bool = False) -> None:
+        """Fill in the answers. With bounds kept, only labels, which must be the last call's."""
         x, (packed, axes, drift) = self._x, self._follower.follow(centers)
         if len(drift) and self._bounds is not None:
             firsts = np.arange(0, len(drift), 1 << self._group_bits)
             drift = np.concatenate([drift, np.maximum.reduceat(drift, firsts)])
         else:
             drift = drift[:0]
-        prepared = _Centers(centers, packed, axes, self._group_bits, drift)
+        prepared = _Centers(centers, packed, axes, self._group_bits, drift, only_unlabelled)
 
         def label_block(start: int, stop: int) -> None:
             bounds = (
                 np.zeros((1, *self._layout), np.float32) if self._bounds is None else self._bounds
             )
-            _label_rows(
-                x, start, stop, prepared, bounds, self._scratch(), labels, distances, rivals, spans
-            )
+            _label_rows(x, start, stop, prepared, bounds, self._scratch(), answers)
 
         chunks = int(_BLOCK_WORK // pass_work(self._chunk, x.shape[1], len(centers))) + 1
         parallel.map_blocks(label_block, len(x), self._chunk * chunks, 8 * parallel.thread_count())
@@ -161,10 +147,12 @@ def _open_rows(
 ) -> int:
     """List the rows of a chunk whose label the bounds do not prove. Returns their number."""
     groups, rows, least = len(bounds) - 1, scratch.open_rows, scratch.findings
-    opened = len(x)
+    opened = 0
     if len(centers.drift) == 0:
         for row in range(len(x)):
-            rows[row], bounds[groups, row] = row, np.inf
+            is_open = not centers.only_unlabelled or labels[row] == UNLABELLED
+            rows[np.uintp(opened)], bounds[groups, row] = row, np.inf if is_open else -1
+            opened += is_open
         for group in range(groups):
             for row in range(len(x)):
                 bounds[group, row] = 0
@@ -267,9 +255,10 @@ def _conclude(
 @lean_kernel
 def _label_rows(
     all_x: Floats, start: int, stop: int, centers: _Centers, all_bounds: Floats, scratch: _Scratch,
-    all_labels: Ints, distances: Floats, rivals: Ints, spans: Floats,
+    answers: Answers,
 ) -> None:  # fmt: skip
     """Label rows `start` to `stop`, a chunk at a time. See `Labeller.label`."""
+    all_labels, distances, rivals, spans = answers
     chunk, unit = all_bounds.shape[2], 1 / np.float64(centers.axes[1, 0])
     for begin in range(start, stop, chunk):
         x, labels = all_x[begin : begin + chunk], all_labels[begin : begin + chunk]
@@ -277,11 +266,12 @@ def _label_rows(
         opened = _open_rows(x, labels, centers, bounds, scratch)
         _screen(x, opened, centers, bounds, scratch)
         _conclude(x, opened, centers, bounds, scratch, labels)
-        for row in range(len(x) if len(rivals) else 0):
-            at = np.uintp(begin + row)
-            rivals[at] = min(np.int32(scratch.standing[RIVAL, row]), len(centers.exact) - 1)
-            spans[0, at] = scratch.standing[BEST_UPPER, row] * unit
-            spans[1, at] = scratch.standing[RIVAL_LOWER, row] * unit
-        for row in range(len(x) if len(distances) else 0):
+        for place in range(opened if len(rivals) else 0):
+            at = np.uintp(begin + scratch.open_rows[place])
+            rivals[at] = min(np.int32(scratch.standing[RIVAL, place]), len(centers.exact) - 1)
+            spans[0, at] = scratch.standing[BEST_UPPER, place] * unit
+            spans[1, at] = scratch.standing[RIVAL_LOWER, place] * unit
+        for place in range(opened if len(distances) else 0):
+            row = np.int64(scratch.open_rows[place])
             own = squared_distance(x, row, centers.exact, np.int64(labels[row]))
             distances[np.uintp(begin + row)] = own

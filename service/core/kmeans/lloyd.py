@@ -1,13 +1,17 @@
 """Lloyd's algorithm (1982): label each row by its nearest centre, move each centre to its mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.budgets import MAX_ITER, bounds_every_center
+from service.core.kmeans.direct import Answers
 from service.core.kmeans.elkan import ElkanLabeller
 from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.nearest import is_little_work, label_afresh
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, unwatched
 
@@ -130,17 +134,20 @@ class Lloyd:
         return 1e-13 if self._spherical else _ROUNDING
 
     def _start(self, centers: Floats) -> None:
-        self._labeller: Labeller | ElkanLabeller
-        if self._keep_bounds and bounds_every_center(len(self._x), centers.shape[1], len(centers)):
-            self._labeller = ElkanLabeller(self._x, centers)
+        shape = (*self._x.shape, len(centers))
+        self._label: Callable[[Floats, Answers], None]
+        if not self._keep_bounds or is_little_work(*shape):
+            self._label = partial(label_afresh, self._x)
+        elif bounds_every_center(*shape):
+            self._label = ElkanLabeller(self._x, centers).label
         else:
-            self._labeller = Labeller(self._x, centers, keep_bounds=self._keep_bounds)
-        self._labeller.label(centers, self.labels)
+            self._label = Labeller(self._x, centers, keep_bounds=True).label
+        self._label(centers, Answers(self.labels))
         self.totals = Totals(self._x, self._weights, centers, self.labels)
 
     def _relabel(self, centers: Floats) -> None:
         self.totals.move(centers)
-        self._labeller.label(centers, self.labels)
+        self._label(centers, Answers(self.labels))
         self.totals.follow(self.labels)
 
     def _fill_empty_clusters(self) -> None:

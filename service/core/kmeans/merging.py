@@ -3,9 +3,9 @@
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.kmeans.exact import squared_distance
+from service.core.distance.pair import squared_distance
 from service.core.kmeans.hartigan import shift_mean
-from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.nearest import nearest_and_rivals
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 
@@ -14,8 +14,7 @@ def merge_down(centers: Floats, mass: Floats, k: int) -> Floats:
     count = len(centers)
     centers, mass = centers.copy(), mass.copy()
     # A pair that is cheap to merge is nearly always some centre and its nearest neighbour.
-    itself, partners = np.empty(count, np.int32), np.empty(count, np.int32)
-    Labeller(centers, centers).label(centers, itself, rivals=partners, spans=np.empty((2, count)))
+    (itself, partners), _ = nearest_and_rivals(centers, centers)
     partners = np.where(itself == np.arange(count), partners, itself)
     alive = np.ones(count, np.bool_)
     _merge(centers, mass, partners, np.empty(count), alive, count - k)

@@ -1,10 +1,16 @@
-"""The nearest centre of each row, for k-means, its variants, quantisation and predict."""
+"""The nearest centre of each row, for k-means, its variants, quantisation and predict.
+
+There are three ways to find it, with one answer: `direct` for little work, `sieve` for many wide
+centres, and `labelling` for the rest.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.kmeans import sieve
+from service.core.kmeans.direct import UNLABELLED, Answers, direct_work, label_directly
 from service.core.kmeans.labelling import Labeller
 
 
@@ -20,7 +26,30 @@ def nearest_centers(x: Floats, centers: Floats) -> Assignment:
     Ties go to the lowest index, and a row's answer does not depend on the rows beside it.
     """
     labels, distances = np.empty(len(x), np.int32), np.empty(len(x))
-    if len(x):
-        centers = np.require(centers, np.float64, ["C", "W"])
-        Labeller(x, centers).label(centers, labels, distances=distances)
+    label_afresh(x, np.require(centers, np.float64, ["C", "W"]), Answers(labels, distances))
     return Assignment(labels, distances)
+
+
+def nearest_and_rivals(x: Floats, centers: Floats) -> tuple[Ints, Floats]:
+    """Each row's nearest centre and its rival, and about the distances to them: both (2, n)."""
+    links, spans = np.empty((2, len(x)), np.int32), np.empty((2, len(x)))
+    label_afresh(x, centers, Answers(links[0], rivals=links[1], spans=spans))
+    return links, spans
+
+
+def label_afresh(x: Floats, centers: Floats, answers: Answers) -> None:
+    """Fill in the answers for float64 `centers`, in the quickest way."""
+    (n, d), k = x.shape, len(centers)
+    if is_little_work(n, d, k) or direct_work(1, d, k) < 0.5 * d + 12:
+        label_directly(x, centers, answers)
+    elif not sieve.suits(n, d, k):
+        Labeller(x, centers).label(centers, answers)
+    else:
+        sieve.sift(x, centers, answers)
+        if answers.labels.min() == UNLABELLED:
+            Labeller(x, centers).label(centers, answers, only_unlabelled=True)
+
+
+def is_little_work(n: int, d: int, k: int) -> bool:
+    """Whether every distance can be measured in the time that the other ways take to prepare."""
+    return direct_work(n, d, k) < 80_000 + d * (200 + 5 * k)

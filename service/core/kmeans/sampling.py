@@ -8,9 +8,9 @@ from service.core.arrays import Floats, Ints
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.totals import Totals
+from service.core.spatial.duplicates import distinct_rows
 
 _BLOCK_ROWS = 2**18
-_MOST_SORTED_VALUES = 2**19
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,19 +75,8 @@ def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
 
 
 def _sample(x: Floats, weights: Floats) -> Sample:
-    if x.size <= _MOST_SORTED_VALUES:
-        x, weights = _without_repeats(x, weights)
-    return Sample(x, weights / weights.mean())
-
-
-def _without_repeats(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Equal rows as one heavier row, which a single-row move can then shift as a whole."""
-    key = np.einsum("ij,j->i", x, np.sqrt(np.arange(2.0, x.shape[1] + 2)))
-    order = np.argsort(key)
-    x, key = x.take(order, axis=0), key[order]
-    is_new = np.ones(len(x), np.bool_)
-    if len(alike := np.flatnonzero(key[1:] == key[:-1])):
-        is_new[alike + 1] = (x[alike] != x[alike + 1]).any(axis=1)
-        firsts = np.flatnonzero(is_new)
-        return x.take(firsts, axis=0), np.add.reduceat(weights[order], firsts)
-    return x, weights[order]
+    """Equal rows become one heavier row, which a single-row move can then shift as a whole."""
+    firsts, places = distinct_rows(x)
+    if len(firsts) < len(x):
+        x, weights = x.take(firsts, axis=0), np.bincount(places, weights)
+    return Sample(x, weights * (len(x) / weights.sum()))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans.exact import squared_distance
+from service.core.distance.pair import squared_distance
 from service.core.kmeans.nearest import nearest_centers
 from service.core.runtime.compiler import lean_kernel
 

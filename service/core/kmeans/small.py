@@ -6,7 +6,8 @@ Rows are float64 with positive weights. Randomness comes as arrays of uniform `d
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.kmeans.exact import squared_distance
+from service.core.distance.pair import squared_distance
+from service.core.kmeans.direct import two_nearest
 from service.core.kmeans.hartigan import (
     COST,
     OWN,
@@ -109,13 +110,7 @@ def _link(x: Floats, weights: Floats, draft: Draft, count: Index) -> Index:
         for cluster in range(count):
             mass[cluster] = 0
         for row in range(len(x)):
-            near = far = np.inf
-            own = rival = 0
-            for cluster in range(count):
-                distance = squared_distance(x, row, centers, cluster)
-                rival = own if distance < near else cluster if distance < far else rival
-                own = cluster if distance < near else own
-                near, far = min(near, distance), min(far, max(near, distance))
+            own, near, rival, far = two_nearest(x, row, centers, np.int64(0), count)
             links[OWN, row], links[RIVAL, row] = own, rival
             spans[OWN, row], spans[RIVAL, row] = np.sqrt(near), np.sqrt(far)
             mass[own] += weights[row]

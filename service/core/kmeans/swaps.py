@@ -7,7 +7,7 @@ the clusters nearby, and given up as soon as it looks hopeless.
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.kmeans.exact import squared_distance
+from service.core.distance.pair import squared_distance
 from service.core.kmeans.hartigan import (
     COST,
     OWN,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.kmeans.exact import LANES, squared_distance
+from service.core.distance.pair import LANES, squared_distance
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
