@@ -16,6 +16,7 @@ from service.algorithms.roles import ROLES
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
 from service.core.arrays import Floats, Ints
+from service.core.gaussian.covariances import as_matrices
 from service.tables.features.preparation import Preparation
 
 FORMAT_VERSION = 1
@@ -47,6 +48,7 @@ class Model:
 
     Besides the result's arrays, `tensors` may hold `numbering` (the caller's number for each of
     the fit's clusters), `dropped_rows`, `leaf_names` (JSON, as bytes) and the kind's `state.*`.
+    Covariances are held in a compact layout where they have one, and written out when asked for.
     """
 
     header: Header
@@ -115,7 +117,8 @@ class Model:
     def array(self, name: str) -> Floats:
         """One of the result's arrays, whole."""
         self._require(name)
-        return self.tensors[name]
+        stored = self.tensors[name]
+        return as_matrices(stored) if ROLES[name].holds == "covariances" else stored
 
     def array_page(self, name: str, offset: int = 0, limit: int | None = None) -> dict[str, Any]:
         """An `ArrayPage` of up to `limit` entries along the first axis."""
@@ -123,12 +126,7 @@ class Model:
         shape = self.header.arrays[name]["shape"]
         most = max(1, PAGE_VALUES // max(1, math.prod(shape[1:])))
         stop = min(shape[0], offset + min(most, limit or most))
-        if offset >= stop:
-            values = np.empty(0)
-        elif isinstance(self.tensors, _StoredTensors):
-            values = self.tensors.entries(name, offset, stop)
-        else:
-            values = self.tensors[name][offset:stop]
+        values = self._entries(name, offset, stop) if offset < stop else np.empty(0)
         return {
             "name": name,
             "shape": shape,
@@ -141,9 +139,7 @@ class Model:
         """The `Result`, with its arrays as NumPy's, which orjson writes directly."""
         result = dict(self.header.members)
         if arrays:
-            result |= {
-                name: self.tensors[name] for name in self.header.arrays if ROLES[name].inline
-            }
+            result |= {name: self.array(name) for name in self.header.arrays if ROLES[name].inline}
             if traces := [name for name in result if name.startswith("history_")]:
                 fields = [name.removeprefix("history_") for name in traces]
                 steps = zip(*map(result.pop, traces), strict=True)
@@ -153,6 +149,16 @@ class Model:
             for name, layout in self.header.arrays.items()
         ]
         return result
+
+    def _entries(self, name: str, start: int, stop: int) -> Floats:
+        role = ROLES[name]
+        if role.holds == "covariances" and role.cluster_axis is None:
+            return as_matrices(self.tensors[name], slice(start, stop))
+        if isinstance(self.tensors, _StoredTensors):
+            stored = self.tensors.entries(name, start, stop)
+        else:
+            stored = self.tensors[name][start:stop]
+        return as_matrices(stored) if role.holds == "covariances" else stored
 
     def _require(self, name: str) -> None:
         if not self.has(name):

@@ -8,6 +8,7 @@ import numpy as np
 
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
+from service.core.gaussian.covariances import rescaled
 from service.tables.features.preparation import Preparation
 
 
@@ -19,6 +20,11 @@ class Role:
     cluster_axis: int | None = None  # the axis that runs over clusters
     holds: Literal["numbers", "labels", "codes", "rows", "points", "covariances"] = "numbers"
     inline: bool = True  # given in the job itself, and not only by URL
+
+    def served_shape(self, stored: Floats) -> list[int]:
+        """Covariances are served as matrices, however they are stored."""
+        shape = list(stored.shape)
+        return [*shape[:-2], shape[-1], shape[-1]] if self.holds == "covariances" else shape
 
 
 ROLES = {
@@ -99,8 +105,7 @@ class Frame:
             if role.holds == "points":
                 restored: Floats = self.preparation.restore(array)
             else:
-                restored = array * scale
-                restored *= scale[:, None]
+                restored = rescaled(array, scale)
         if not (finite := np.isfinite(restored)).all():
             column = self.preparation.features[np.nonzero(~finite)[-1][0]]
             raise ProblemError(

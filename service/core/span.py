@@ -11,10 +11,8 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from service.core.arrays import Floats, Ints
-from service.core.runtime import parallel
+from service.core.runtime.blas import inner_products
 
-_BLOCK_COLUMNS = 256
-_MOST_BLOCKS = 4
 _BLURRED = 1e-6  # A squared distance below this share of its rows' squares has lost too much.
 
 
@@ -37,18 +35,7 @@ def row_span(x: Floats) -> Span | None:
     None if all rows are equal, or if some differ by too little for those products to show.
     """
     origin = x.mean(axis=0, dtype=np.float64)
-
-    def multiply(start: int, stop: int) -> Floats:
-        total = np.zeros((len(x), len(x)))
-        for first in range(start, stop, _BLOCK_COLUMNS):
-            columns = slice(first, first + _BLOCK_COLUMNS)
-            block = x[:, columns] - origin[columns]
-            total += block @ block.T
-        return total
-
-    products, *others = parallel.map_blocks(multiply, x.shape[1], _BLOCK_COLUMNS, _MOST_BLOCKS)
-    for other in others:
-        products += other
+    products = inner_products(x, origin)
     squares = products.diagonal().copy()
     twins = (2 * products >= (1 - _BLURRED) * np.add.outer(squares, squares)).argmax(axis=1)
     repeats = np.flatnonzero(twins != np.arange(len(x)))

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from service.algorithms import usage
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
-from tests.algorithms.jobs import predict, run, warning_codes
+from tests.algorithms.jobs import predict, run, run_on_table, warning_codes
 from tests.samples import padded
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -77,6 +77,59 @@ def test_a_singular_covariance_is_exact_with_its_density_on_the_subspace(decimal
     assert model.header.members["log_likelihood"] == pytest.approx(normal.logpdf(exact).sum())
     assert model.header.members["rank"] == 2
     assert "singular_covariance" in warning_codes(model)
+
+
+def few_wide_rows():
+    """Two groups of 12 rows in 60 columns of mixed spread, with a repeat and a constant."""
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(24, 60)) + 4 * (np.arange(24) % 2)[:, None]) * rng.uniform(0.1, 9, 60)
+    x[2], x[:, 7] = x[0], 0.1
+    return x
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+@pytest.mark.parametrize(("rows", "rank"), [(slice(2), 1), (slice(3, None), 20), (slice(None), 22)])
+def test_one_normal_of_few_wide_rows_is_stored_small_and_served_whole(rows, rank, scale):
+    x = few_wide_rows()[rows]
+    model = run("mvn", x, scale=scale)
+
+    matrix = np.cov(x.T, bias=True)
+    log_density = multivariate_normal(x.mean(axis=0), matrix, allow_singular=True).logpdf(x)
+    assert model.tensors["covariance"].size <= x.size
+    assert model.header.arrays["covariance"]["shape"] == [60, 60]
+    np.testing.assert_allclose(model.result("job")["covariance"], matrix, atol=1e-11)
+    page = model.array_page("covariance", 50, 4)["values"]
+    np.testing.assert_allclose(page, matrix[50:54].ravel(), atol=1e-11)
+    np.testing.assert_allclose(predict(model, x)["log_density"], log_density)
+    assert model.header.members["log_likelihood"] == pytest.approx(log_density.sum())
+    assert model.header.members["rank"] == rank
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diagonal"])
+@pytest.mark.parametrize(
+    ("route", "request_"), [("mvn", {"job_id": "source"}), ("gaussian-mixture", {"k": 2})]
+)
+def test_clusters_of_few_wide_rows_have_their_own_covariances(route, request_, covariance_type):
+    x, truth = few_wide_rows(), np.arange(24) % 2
+    model = run(route, x, covariance_type=covariance_type, scale="standard", **request_)
+
+    labels = model.array("labels")
+    assert adjusted_rand_score(truth, labels) == 1 or route == "mvn"
+    np.testing.assert_array_equal(predict(model, x)["labels"], labels)
+    assert model.tensors["covariances"].shape[1] < 24
+    for label, matrix in enumerate(model.array("covariances")):
+        expected = np.cov(x[labels == label].T, bias=True)
+        expected *= 1 if covariance_type == "full" else np.eye(60)
+        np.testing.assert_allclose(matrix, expected, atol=1e-4)
+        np.testing.assert_array_equal(
+            model.array_page("covariances", label, 1)["values"], matrix.ravel()
+        )
+
+
+def test_covariances_too_large_to_fetch_are_refused_with_an_alternative():
+    x = np.random.default_rng(0).normal(size=(20, 3000))
+    with pytest.raises(ProblemError, match="soft-kmeans"):
+        run_on_table("gaussian-mixture", x, memory=2**28, k=4, covariance_type="diagonal")
 
 
 @pytest.mark.parametrize(("route", "request_"), [("mvn", {}), ("gaussian-mixture", {"k": 2})])

@@ -5,14 +5,21 @@ Likelihoods and densities are those of the data in the upload's own units, so fi
 """
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from service.algorithms.kind import ModelKind, State
-from service.algorithms.spec import Fit, Inputs
+from service.algorithms.spec import Estimate, Fit, Inputs
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
+from service.core.gaussian.covariances import (
+    CovarianceType,
+    is_diagonal,
+    seconds_per_row,
+    variances_of,
+)
 from service.core.kmeans.budgets import memory_bytes
 from service.tables.features.preparation import Features, Preparation
 from service.tables.messages import quoted
@@ -22,9 +29,8 @@ if TYPE_CHECKING:
     from service.core.gaussian.expectation import Placement
     from service.core.gaussian.mixture import Mixture
 
-CovarianceType: TypeAlias = Literal["full", "tied", "diagonal", "spherical"]
-
 _LARGEST_DEVIATION = 1e154
+_FETCHED_BYTES = 12  # for each value of a matrix that is written out, and then turned into text
 
 
 def density_state(density: "Density", columns: Ints, log_stretch: float = 0.0) -> dict[str, Floats]:
@@ -61,16 +67,14 @@ def mixture_criteria(mixture: "Mixture", inputs: Inputs) -> dict[str, Any]:
     return criteria(mixture.log_likelihood - rows * log_stretch, mixture.free_parameters, rows)
 
 
-def covariance_matrices(
+def writable_covariances(
     covariances: Floats, preparation: Preparation
 ) -> tuple[Floats | None, list[Notice]]:
-    """(k, d, d) matrices; or none, and why, if they cannot be given in the upload's units."""
-    from service.core.gaussian.components import as_matrices, variances_of
-
+    """The covariances; or none, and why, if they cannot be given in the upload's units."""
     deviations = np.sqrt(np.maximum(variances_of(covariances).max(axis=0), 0.0))
     too_large = deviations > _LARGEST_DEVIATION / np.maximum(preparation.scale, 1.0)
     if not too_large.any():
-        return as_matrices(covariances), []
+        return covariances, []
     column = quoted(preparation.features[too_large.argmax()])
     message = (
         f"Covariances are left out: the variance of column {column} is too large for a "
@@ -110,7 +114,7 @@ def mixture_fit(mixture: "Mixture", inputs: Inputs) -> Fit:
     if len(trace := mixture.history_log_likelihood):
         members["history_centers"] = mixture.history_means
         members["history_log_likelihood"] = trace - len(inputs.x) * log_stretch
-    covariances, warnings = covariance_matrices(mixture.components.covariances, preparation)
+    covariances, warnings = writable_covariances(mixture.components.covariances, preparation)
     if covariances is not None:
         members["covariances"] = covariances
     warnings += rank_notices(len(columns), inputs.x.shape[1])
@@ -119,22 +123,40 @@ def mixture_fit(mixture: "Mixture", inputs: Inputs) -> Fit:
 
 
 def mixture_bytes(rows: int, width: int, k: int, covariance_type: CovarianceType) -> int:
-    """The peak memory of fitting a mixture and returning it."""
-    padded, is_diagonal = width + 8, covariance_type in ("diagonal", "spherical")
-    model = 8 * k * padded * (1 if is_diagonal else padded)
+    """The peak memory of fitting a mixture and storing it."""
+    diagonal = is_diagonal(covariance_type)
+    rank = width if diagonal else min(width, rows)
+    padded = rank + 8
+    model = 8 * k * padded * (1 if diagonal else padded)
     partial_sums = min(32 * model, max(2 * model, 2**26))
-    searched_rows = min(rows, max(10_000, 40 * k * (11 if is_diagonal else padded)))
+    searched_rows = min(rows, max(10_000, 40 * k * (11 if diagonal else padded)))
     searching = 8 * searched_rows * (4 * padded + 2 * k)
     fitting = 12 * model + partial_sums + searching + memory_bytes(rows, width, 8, k, "plain")
     # Memberships and covariances are copied as they are put in order and in the upload's units.
-    returning = 4 * model + 26 * k * width * width + rows * (16 * k + 32)
-    return max(fitting, returning) + 2**13 * (k + padded)
+    height = 1 if diagonal else rank if 2 * rank <= width else width
+    storing = 4 * model + 26 * k * height * width + rows * (16 * k + 32)
+    return (
+        max(fitting, storing) + spanning_bytes(rows, width, covariance_type) + 2**13 * (k + padded)
+    )
+
+
+def spanning_bytes(rows: int, width: int, covariance_type: CovarianceType) -> int:
+    """What it takes to factor the covariance of rows that are fewer than their columns."""
+    return 0 if is_diagonal(covariance_type) or rows > width else 44 * rows * (width + rows)
+
+
+def with_fetching(estimate: Estimate, k: int, width: int) -> Estimate:
+    """Count the fetching of k covariance matrices, however small they are while stored."""
+    if (fetching := _FETCHED_BYTES * k * width * width) <= estimate.memory_bytes:
+        return estimate
+    alternative = "use fewer columns, or kmeans or soft-kmeans, which return no covariance matrices"
+    return replace(estimate, memory_bytes=fetching, alternative=alternative)
 
 
 def step_seconds(rows: int, width: int, k: int, covariance_type: CovarianceType) -> float:
     """Roughly what one pass of a mixture over the rows takes."""
-    is_diagonal = covariance_type in ("diagonal", "spherical")
-    return rows * k * (20 + width * (1 if is_diagonal else 1 + width / 6)) * 3e-10
+    diagonal = is_diagonal(covariance_type)
+    return rows * seconds_per_row(k, width if diagonal else min(width, rows), diagonal)
 
 
 def _component_notices(mixture: "Mixture", labels: Ints) -> list[Notice]:

@@ -16,7 +16,7 @@ from service.algorithms.common.metrics import (
     pair_seconds,
     space_bytes,
 )
-from service.algorithms.common.normals import MIXTURE, CovarianceType
+from service.algorithms.common.normals import MIXTURE
 from service.algorithms.common.scoring import MOST_SCATTER_COLUMNS, Scorecard
 from service.algorithms.kind import CENTERS
 from service.algorithms.roles import renumber
@@ -27,6 +27,7 @@ from service.algorithms.specs.choose_k_sweeps import KMeansSweep, MedoidSweep, M
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.choosing.criteria import KNEE_REACH
+from service.core.gaussian.covariances import CovarianceType
 from service.core.kmeans.budgets import pass_work
 from service.core.progress import Progress, stage, unwatched
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER

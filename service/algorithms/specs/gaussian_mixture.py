@@ -8,16 +8,17 @@ from pydantic import Field
 
 from service.algorithms.common.normals import (
     MIXTURE,
-    CovarianceType,
     mixture_bytes,
     mixture_fit,
     step_seconds,
+    with_fetching,
 )
 from service.algorithms.common.starts import StartParameters, check_start, expected_k, given_start
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
+from service.core.gaussian.covariances import CovarianceType, is_diagonal
 from service.core.kmeans.budgets import Effort
 from service.core.progress import Progress, stage
 
@@ -90,16 +91,18 @@ def estimate(shape: Shape, parameters: GaussianMixtureParameters) -> Estimate:
     kind = "full" if parameters.known_covariances else parameters.covariance_type
     memory = mixture_bytes(shape.rows, shape.width, k, kind)
     if parameters.optimizer == "gradient":
-        variables = k * shape.width * (shape.width if kind in ("full", "tied") else 2)
-        memory += 450 * variables
+        memory += (
+            450 * k * (2 * shape.width if is_diagonal(kind) else min(shape.width, shape.rows) ** 2)
+        )
     if parameters.history:
         memory += 32 * parameters.max_iter * k * shape.width
     step = step_seconds(shape.rows, shape.width, k, kind)
     steps = parameters.max_iter if parameters.tol == 0 else min(parameters.max_iter, _USUAL_STEPS)
     searching = 0.3 + 200 * step if parameters.effort == "thorough" else 0.01
-    return Estimate(
-        memory, searching + steps * (step + 4e-5), "use a smaller k, fewer columns, or kmeans"
-    )
+    simpler = "" if is_diagonal(kind) else 'covariance_type "diagonal", '
+    alternative = f"use {simpler}a smaller k, fewer columns, or kmeans"
+    fitting = Estimate(memory, searching + steps * (step + 4e-5), alternative)
+    return with_fetching(fitting, k, shape.width)
 
 
 def fit(inputs: Inputs, parameters: GaussianMixtureParameters, progress: Progress) -> Fit:

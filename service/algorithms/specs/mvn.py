@@ -7,10 +7,12 @@ import numpy as np
 from service.algorithms.common.groups import Groups, check_job_labels
 from service.algorithms.common.normals import (
     MIXTURE,
-    covariance_matrices,
     criteria,
     density_state,
     rank_notices,
+    spanning_bytes,
+    with_fetching,
+    writable_covariances,
 )
 from service.algorithms.common.starts import expected_labels
 from service.algorithms.kind import ModelKind, State
@@ -52,26 +54,26 @@ def check(shape: Shape, parameters: MvnParameters) -> MvnParameters:
 
 
 def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
-    k, d, is_full = 1, shape.width, parameters.covariance_type == "full"
+    rows, d, kind, k = shape.rows, shape.width, parameters.covariance_type, 1
     if parameters.group_column is not None:
         k = expected_labels(shape, parameters.group_column)
     elif parameters.job_id is not None:
         k = shape.sources["job_id"].header.members["k"]
     is_grouped = parameters.group_column is not None or parameters.job_id is not None
-    matrix = 8 * (d + 8) ** 2
-    partial_sums = min(32 * matrix, max(2 * matrix, 2**26)) + 4 * k * matrix
-    memory = (
-        max(partial_sums, (6 * k + 4) * matrix)
-        if is_full
-        else (2 * k + is_grouped * k + 1) * matrix
-    )
-    factoring = is_full * d * d * (shape.rows + 4 * k * d) * 3e-11
-    return Estimate(
-        memory_bytes=memory + is_grouped * (24 * shape.rows + 4096 * k),
-        seconds=shape.rows * (d * 2e-9 + is_grouped * 1e-7) + k * (2e-4 + d * d * 2e-8) + factoring,
-        alternative="use fewer columns or groups",
+    height = min(d + 8, rows) if kind == "full" else 1
+    covariance = 8 * height * (d + 8)
+    partial_sums = min(32 * covariance, max(2 * covariance, 2**26)) * (rows > d)
+    memory = max(partial_sums + 4 * k * covariance, (6 * k + 4 * (rows > d)) * covariance)
+    memory = max(memory, spanning_bytes(rows, d, kind)) + is_grouped * (24 * rows + 4096 * k)
+    factoring = height * d * (rows + 4 * k * height) * 3e-11 + k * (2e-4 + height * d * 2e-8)
+    simpler = 'covariance_type "diagonal", or ' if kind == "full" else ""
+    fitting = Estimate(
+        memory_bytes=memory,
+        seconds=rows * (d * 2e-9 + is_grouped * 1e-7) + factoring,
+        alternative=f"use {simpler}fewer columns or groups",
         has_row_results=is_grouped,
     )
+    return with_fetching(fitting, k, d)
 
 
 def fit(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
@@ -81,17 +83,15 @@ def fit(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
 
 
 def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
-    from service.core.gaussian.moments import moments
-    from service.core.gaussian.normal import fit_normals
+    from service.core.gaussian.normal import fit_normal
 
     preparation, (rows, width) = inputs.features.preparation, inputs.x.shape
-    diagonal = parameters.covariance_type != "full"
-    summary = moments(inputs.x, diagonal=diagonal, progress=stage(progress, 0, 0.9))
-    fitted = fit_normals(summary, parameters.covariance_type, preparation.scale)
+    kind = parameters.covariance_type
+    fitted = fit_normal(inputs.x, kind, preparation.scale, stage(progress, 0, 0.9))
     normal, rank = fitted.normals[0], int(fitted.ranks[0])
     members = criteria(fitted.log_likelihood, fitted.free_parameters, rows)
     members |= {"mean": normal.mean, "rank": rank}
-    covariances, warnings = covariance_matrices(fitted.components.covariances, preparation)
+    covariances, warnings = writable_covariances(fitted.components.covariances, preparation)
     if covariances is not None:
         members["covariance"] = covariances[0]
     state = {
@@ -103,27 +103,26 @@ def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress)
 
 
 def _fit_groups(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
-    from service.core.gaussian.moments import moments
-    from service.core.gaussian.normal import classifier, fit_normals
+    from service.core.gaussian.normal import fit_groups
 
     preparation, kind = inputs.features.preparation, parameters.covariance_type
     given = _groups(inputs, parameters.group_column)
     labels, k, names = given.labels, given.count, given.names
-    groups = moments(inputs.x, labels, k, diagonal=kind != "full", progress=stage(progress, 0, 0.8))
-    fitted = fit_normals(groups, kind, preparation.scale)
+    fitted, subspace, density = fit_groups(
+        inputs.x, labels, k, kind, preparation.scale, stage(progress, 0, 0.8)
+    )
     members: dict[str, Any] = {
         "labels": labels,
         "centers": fitted.components.means,
         "weights": fitted.components.weights,
         "ranks": fitted.ranks,
-        **criteria(fitted.log_likelihood, fitted.free_parameters, int(groups.counts.sum())),
+        **criteria(fitted.log_likelihood, fitted.free_parameters, int((labels >= 0).sum())),
     }
     if names is not None:
         members["cluster_names"] = names
-    covariances, warnings = covariance_matrices(fitted.components.covariances, preparation)
+    covariances, warnings = writable_covariances(fitted.components.covariances, preparation)
     if covariances is not None:
         members["covariances"] = covariances
-    subspace, density = classifier(groups, kind)
     return Fit(
         members,
         MIXTURE,

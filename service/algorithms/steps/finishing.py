@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from service.algorithms.model import Header, Model
-from service.algorithms.roles import Frame
+from service.algorithms.roles import ROLES, Frame
 from service.algorithms.spec import Fit, Inputs
 from service.algorithms.steps.describing import describe_clusters
 from service.algorithms.steps.matching import match_clusters
@@ -61,7 +61,7 @@ def finish(
         preparation=features.preparation.to_json(),
         members={"features": features.preparation.features, **members},
         arrays={
-            name: {"shape": list(array.shape), "dtype": array.dtype.name}
+            name: {"shape": ROLES[name].served_shape(array), "dtype": array.dtype.name}
             for name, array in arrays.items()
         },
         warnings=[warning.model_dump() for warning in fit.warnings],

@@ -1,7 +1,7 @@
 """The parameters of a mixture of normals, and their factored form that gives densities."""
 
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from service.core.gaussian.rank import RANK_TOLERANCE
 from service.core.gaussian.tiles import padded_width
 from service.core.runtime import parallel
 from service.core.runtime.compiler import inline_kernel, kernel
-
-CovarianceType: TypeAlias = Literal["full", "tied", "diagonal", "spherical"]
 
 LOG_TWO_PI = math.log(2 * math.pi)
 FARTHEST = 1e290
@@ -26,7 +24,7 @@ class Components(NamedTuple):
 
     weights: Floats  # (k,)
     means: Floats  # (k, d)
-    covariances: Floats  # (k, d, d), or (k, 1, d) for the diagonals alone
+    covariances: Floats  # (k, height, d), in a layout of `covariances.py`; roots only in results
 
     def take(self, chosen: Ints | Bools) -> "Components":
         """Copies of some components, their weights unchanged."""
@@ -46,18 +44,6 @@ class Density(NamedTuple):
     tied_means: Floats  # (k, width): where all share a triangle, W (means[j] − means[0])
 
 
-def is_diagonal(covariance_type: CovarianceType) -> bool:
-    """Whether covariances of this type are held as diagonals."""
-    return covariance_type in ("diagonal", "spherical")
-
-
-def covariance_parameters(covariance_type: CovarianceType, k: int, d: int) -> int:
-    """How many numbers the covariances of k components in d dimensions are free to choose."""
-    triangle = d * (d + 1) // 2
-    counts = {"full": k * triangle, "tied": triangle, "diagonal": k * d, "spherical": k * min(d, 1)}
-    return counts[covariance_type]
-
-
 def own_covariances(groups: Moments) -> Floats:
     """Each group's covariance, in the layout of `Components`. No group may be empty."""
     k, d = groups.means.shape
@@ -73,42 +59,6 @@ def own_components(groups: Moments, columns: Ints) -> Components:
     return Components(
         groups.counts / groups.counts.sum(), groups.means.take(columns, axis=1), covariances
     )
-
-
-def constrain(covariances: Floats, counts: Floats, covariance_type: CovarianceType) -> Floats:
-    """The likeliest covariances of that type, given each component's own and its rows.
-
-    `counts` is (k,), or (m, k) where the covariances are those of m mixtures.
-    """
-    if covariance_type == "tied":
-        shares = counts / counts.sum(axis=-1, keepdims=True)
-        shared = shares[..., None, :] @ covariances.reshape(*counts.shape, -1)
-        return np.repeat(shared, counts.shape[-1], axis=-2).reshape(covariances.shape)
-    if covariance_type == "spherical":
-        total = covariances.sum(axis=2, keepdims=True)
-        return np.repeat(total / max(1, covariances.shape[2]), covariances.shape[2], axis=2)
-    return covariances
-
-
-def variances_of(covariances: Floats) -> Floats:
-    """The (..., d) diagonals of covariances in either layout."""
-    return covariances[..., 0, :] if covariances.shape[-2] == 1 else covariances.diagonal(0, -2, -1)
-
-
-def squared_like(vectors: Floats, covariances: Floats) -> Floats:
-    """v vᵀ for each of (k, d) vectors, in the layout of `covariances`."""
-    rows = vectors[:, None, :]
-    return rows * rows if covariances.shape[1] == 1 else rows * rows.mT
-
-
-def as_matrices(covariances: Floats) -> Floats:
-    """(k, d, d) matrices from covariances in either layout."""
-    k, height, d = covariances.shape
-    if height == d:
-        return covariances
-    matrices = np.zeros((k, d, d))
-    matrices[:, np.arange(d), np.arange(d)] = covariances[:, 0]
-    return matrices
 
 
 def factorize(components: Components, floor: Floats, tied: bool = False) -> tuple[Density, Bools]:

@@ -3,12 +3,8 @@
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.components import (
-    CovarianceType,
-    constrain,
-    own_covariances,
-    variances_of,
-)
+from service.core.gaussian.components import own_covariances
+from service.core.gaussian.covariances import CovarianceType, constrain, variances_of
 from service.core.gaussian.em import Likelihood, Step
 from service.core.gaussian.moments import Moments
 from service.core.gaussian.rank import RANK_TOLERANCE

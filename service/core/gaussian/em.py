@@ -12,16 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.components import (
-    Components,
+from service.core.gaussian.components import Components, Density, factorize
+from service.core.gaussian.covariances import (
     CovarianceType,
-    Density,
     constrain,
-    factorize,
     is_diagonal,
+    seconds_per_row,
     variances_of,
 )
-from service.core.gaussian.expectation import Sums, seconds_per_row, tally
+from service.core.gaussian.expectation import Sums, tally
 from service.core.runtime.compiler import lean_kernel
 
 LEAST_ROWS = 1e-9

@@ -13,6 +13,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.components import FARTHEST, Density
+from service.core.gaussian.covariances import seconds_per_row
 from service.core.gaussian.mahalanobis import (
     STRIP,
     fill_strips,
@@ -24,6 +25,7 @@ from service.core.gaussian.moments import block_limit
 from service.core.gaussian.tiles import (
     LANES,
     PANEL,
+    TILE_ROWS,
     add_products,
     add_squares,
     pack_deviations,
@@ -33,7 +35,6 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
 from service.core.runtime.exponential import exp2
 
-_TILE_ROWS = 128
 _BLOCK_SECONDS = 1.5e-4
 _NEGLIGIBLE = -32.0  # the log of a membership, beside the row's largest, that counts as zero
 _LOG2_E = math.log2(math.e)
@@ -58,12 +59,6 @@ class Placement(NamedTuple):
 
 _NO_SUMS = Sums(np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0)))
 _NO_PLACEMENT = Placement(np.empty(0, np.int32), np.empty(0), np.empty(0), np.empty((0, 0)))
-
-
-def seconds_per_row(k: int, d: int, diagonal: bool) -> float:
-    """Roughly what a pass spends on each row, on one core. Budgets are counted in this."""
-    per_component = 9 + 0.7 * d if diagonal else 11 + 0.8 * d + d * d / 9
-    return (30 + 6 * d + k * per_component) / 3e9
 
 
 def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[float, Sums]:
@@ -119,7 +114,7 @@ def place(x: Floats, columns: Ints, density: Density) -> Placement:
 
 def _block_rows(columns: Ints, density: Density) -> int:
     seconds = seconds_per_row(len(density.means), len(columns), density.factors.shape[1] == 1)
-    return _TILE_ROWS * max(8, int(_BLOCK_SECONDS / seconds / _TILE_ROWS))
+    return TILE_ROWS * max(8, int(_BLOCK_SECONDS / seconds / TILE_ROWS))
 
 
 @kernel
@@ -145,15 +140,15 @@ def _sweep(
     The arguments are the arrays of a `Density`, a `Sums` and a `Placement`.
     """
     (k, width), d = means.shape, len(columns)
-    tile, strips = np.zeros((_TILE_ROWS, width)), np.zeros((_TILE_ROWS // STRIP, width, STRIP))
+    tile, strips = np.zeros((TILE_ROWS, width)), np.zeros((TILE_ROWS // STRIP, width, STRIP))
     # The extra panel keeps the components' rows out of each other's cache sets.
-    squares, shares = np.zeros((k, _TILE_ROWS + PANEL)), np.zeros((k, _TILE_ROWS + PANEL))
-    peaks, masses, unit = np.zeros(_TILE_ROWS), np.zeros(_TILE_ROWS), np.zeros((1, 1, width))
+    squares, shares = np.zeros((k, TILE_ROWS + PANEL)), np.zeros((k, TILE_ROWS + PANEL))
+    peaks, masses, unit = np.zeros(TILE_ROWS), np.zeros(TILE_ROWS), np.zeros((1, 1, width))
     for column in range(d):
         unit[0, 0, column] = 1.0
     log_likelihood = 0.0
-    for first in range(start, stop, _TILE_ROWS):
-        count = min(_TILE_ROWS, stop - first)
+    for first in range(start, stop, TILE_ROWS):
+        count = min(TILE_ROWS, stop - first)
         _load_tile(x[first : first + count], columns, tile)
         fill_strips(tile, count, d, strips)
 
@@ -257,9 +252,9 @@ def _add_shares(
     scatters: Floats,
 ) -> None:
     """Add the tile's rows to the sums of the components in which they have a share."""
-    members, weights = np.empty(_TILE_ROWS, np.intp), np.empty(_TILE_ROWS)
-    panels = np.empty((tile.shape[1] // PANEL, _TILE_ROWS, PANEL))
-    inverses = np.empty(_TILE_ROWS)
+    members, weights = np.empty(TILE_ROWS, np.intp), np.empty(TILE_ROWS)
+    panels = np.empty((tile.shape[1] // PANEL, TILE_ROWS + 1, PANEL))
+    inverses = np.empty(TILE_ROWS)
     for row in range(count):
         inverses[row] = 1 / masses[row]
     for j in range(len(means)):
@@ -281,7 +276,7 @@ def _add_shares(
             for member in range(found):
                 weights[member] = math.sqrt(weights[member])
             pack_deviations(tile, members, weights, found, means, j, totals, panels)
-            add_products(panels, found, d, scatters, j)
+            add_products(panels, found, d, scatters, j, tile[:0])
 
 
 @inline_kernel

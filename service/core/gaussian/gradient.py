@@ -13,10 +13,10 @@ import numpy as np
 from scipy import optimize, special
 
 from service.core.arrays import Floats
-from service.core.gaussian.components import Components, constrain, variances_of
+from service.core.gaussian.components import Components
+from service.core.gaussian.covariances import constrain, variances_of
 from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Sums
-from service.core.gaussian.moments import mirror_lower
 
 _WIDEST_LOG = 40.0  # bounds the logarithms of a trial point
 _REJECTED = 1e300  # the value of a trial point that overflows, from which the line search backs off
@@ -53,7 +53,7 @@ class _Chart:
         factors[:, self.on_diagonal] = np.exp(logs)
         roots = self.roots @ factors if self.full else self.roots * factors
         if likelihood.known_covariances is None:
-            covariances = mirror_lower(roots @ roots.mT) if self.full else roots * roots
+            covariances = _mirror_lower(roots @ roots.mT) if self.full else roots * roots
         state = likelihood.state(Components(weights, means, covariances))
         log_likelihood, sums = likelihood.tally(state)
         return state, log_likelihood, sums, self._gradient(state, sums, factors)
@@ -75,7 +75,7 @@ class _Chart:
             expected = sums.counts[:, None, None] * covariances
             if self.full:
                 half = precisions @ self.roots
-                slopes = np.tril(half.mT @ (mirror_lower(scatters) - expected) @ half @ factors)
+                slopes = np.tril(half.mT @ (_mirror_lower(scatters) - expected) @ half @ factors)
             else:
                 slopes = (precisions * self.roots) ** 2 * (scatters - expected) * factors
             slopes[:, self.on_diagonal] *= factors[:, self.on_diagonal]
@@ -97,6 +97,12 @@ class _Chart:
     def _times(self, matrices: Floats, vectors: Floats) -> Floats:
         products = np.matvec(matrices, vectors) if self.full else matrices[:, 0] * vectors
         return np.asarray(products)
+
+
+def _mirror_lower(matrices: Floats) -> Floats:
+    """The symmetric matrices that have these lower triangles."""
+    lower = np.tri(matrices.shape[-1], dtype=bool)
+    return np.ascontiguousarray(np.where(lower, matrices, matrices.mT))
 
 
 def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -> None:

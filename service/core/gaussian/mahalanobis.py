@@ -81,16 +81,17 @@ def _project(
     strips: Floats, first: int, d: int, means: Floats, factors: Floats, j: int, row: int
 ) -> tuple[Floats, ...]:
     """Four entries of factors[j] (x − means[j]), from `row` on, for one panel of rows x."""
-    start = _place(strips, first)
+    start, width = _place(strips, first), factors.shape[2]
+    top = (j * width + row) * width
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
     for column in range(min(row + 4, d)):
-        mean = simd.splat(means[j, column])
+        mean = simd.load_splat(means, j * width + column)
         low = simd.load(strips, start + column * STRIP) - mean
         high = simd.load(strips, start + column * STRIP + LANES) - mean
-        a0, a1 = add_scaled(factors[j, row, column], low, high, a0, a1)
-        b0, b1 = add_scaled(factors[j, row + 1, column], low, high, b0, b1)
-        c0, c1 = add_scaled(factors[j, row + 2, column], low, high, c0, c1)
-        d0, d1 = add_scaled(factors[j, row + 3, column], low, high, d0, d1)
+        a0, a1 = add_scaled(factors, top + column, low, high, a0, a1)
+        b0, b1 = add_scaled(factors, top + width + column, low, high, b0, b1)
+        c0, c1 = add_scaled(factors, top + 2 * width + column, low, high, c0, c1)
+        d0, d1 = add_scaled(factors, top + 3 * width + column, low, high, d0, d1)
     return a0, a1, b0, b1, c0, c1, d0, d1
 
 

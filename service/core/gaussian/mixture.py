@@ -7,13 +7,8 @@ import numpy as np
 from service.core.arrays import Bools, Floats, Ints
 from service.core.errors import UnusableDataError
 from service.core.gaussian.climbing import Climb, Optimizer
-from service.core.gaussian.components import (
-    Components,
-    CovarianceType,
-    Density,
-    covariance_parameters,
-    is_diagonal,
-)
+from service.core.gaussian.components import Components, Density
+from service.core.gaussian.covariances import CovarianceType, covariance_parameters
 from service.core.gaussian.degeneracy import (
     degenerate_components,
     has_flat_clusters,
@@ -85,9 +80,11 @@ def fit_mixture(
     else:
         seeding = separate_centers(x, centers)
     covariance_type = covariance_type if known_covariances is None else "full"
-    groups = moments(x, seeding.labels, len(seeding.origins), diagonal=is_diagonal(covariance_type))
-    likelihood, subspace = _likelihood(x, groups, covariance_type, known_weights, known_covariances)
-    start = start_from(likelihood, groups, seeding.centers)
+    likelihood, subspace, groups = _likelihood(
+        x, seeding, covariance_type, known_weights, known_covariances
+    )
+    means = None if seeding.centers is None else seeding.centers.take(subspace.columns, axis=1)
+    start = start_from(likelihood, groups, means)
     k = len(seeding.origins)
     climb = Climb(max_iter, likelihood.default_tolerance(k) if tol is None else tol, history)
 
@@ -114,25 +111,26 @@ def _seeding(x: Floats, k: int, effort: Effort, seed: int, progress: Progress) -
 
 def _likelihood(
     x: Floats,
-    groups: Moments,
+    seeding: Seeding,
     covariance_type: CovarianceType,
     weights: Floats | None,
     covariances: Floats | None,
-) -> tuple[Likelihood, Subspace]:
-    """What to maximise, given the first partition and the parameters that are known."""
-    known = weights if covariances is None else covariances
-    if known is not None and len(known) > len(groups.counts):
+) -> tuple[Likelihood, Subspace, Moments]:
+    """What to maximise, where, and the moments of the first partition."""
+    known, k = weights if covariances is None else covariances, len(seeding.origins)
+    if known is not None and len(known) > k:
         raise UnusableDataError(
             "too_few_distinct_rows",
             f"The known weights or covariances are for {len(known):,} components, but the data "
-            f"has only {len(groups.counts):,} distinct rows. Give fewer.",
+            f"has only {k:,} distinct rows. Give fewer.",
         )
     if covariances is None:
-        subspace = find_subspace(groups, covariance_type)
-        floor = variance_floor(groups, subspace.columns, covariance_type)
+        subspace, x, columns, groups = find_subspace(x, seeding.labels, k, covariance_type)
+        floor = variance_floor(groups, columns, covariance_type)
     else:
-        subspace, floor = whole_space(x.shape[1]), np.zeros(x.shape[1])
-    return Likelihood(x, subspace.columns, covariance_type, floor, weights, covariances), subspace
+        subspace, groups = whole_space(x.shape[1]), moments(x, seeding.labels, k)
+        columns, floor = subspace.columns, np.zeros(x.shape[1])
+    return Likelihood(x, columns, covariance_type, floor, weights, covariances), subspace, groups
 
 
 def _with_lower_floor(likelihood: Likelihood, step: Step) -> Likelihood | None:

@@ -5,6 +5,7 @@ corrected to the true mean (Chan, Golub and LeVeque 1983, the shifted-data algor
 column has exactly its value as mean and exactly zero scatter.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.tiles import (
     PANEL,
+    TILE_ROWS,
     add_products,
     add_squares,
     pack_deviations,
@@ -21,9 +23,9 @@ from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
 from service.core.runtime.compiler import kernel, lean_kernel
 
-_TILE_ROWS = 128
 _CENTER_SAMPLE = 128
 _PARTIAL_SUM_BYTES = 64 << 20
+_HAND_OFF_PRODUCTS = 2**24
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,7 +52,7 @@ def moments(
     into one, the within-cluster scatter, without ever holding k matrices.
     """
     columns = x.shape[1]
-    rows, bounds = _group_rows(len(x), labels, k)
+    rows, bounds = group_rows(len(x), labels, k)
     centers = np.zeros((k, padded_width(columns)))
     _sample_means(x, rows, bounds, centers)
     totals, scatters = _sum_blocks(x, rows, bounds, centers, diagonal, pooled, progress)
@@ -62,8 +64,8 @@ def moments(
         scatters = np.maximum(scatters[:, 0, :columns] - totals * shifts, 0.0)
         scatters = scatters.sum(axis=0, keepdims=True) if pooled else scatters
     else:
-        excess = (totals.T @ shifts)[None] if pooled else totals[:, :, None] * shifts[:, None, :]
-        scatters = mirror_lower(scatters[:, :columns, :columns] - excess)
+        about_centers, scatters = scatters, np.empty((len(scatters), columns, columns))
+        _recenter(about_centers, np.ascontiguousarray(totals), shifts, scatters)
     return Moments(counts, centers[:, :columns] + shifts, scatters)
 
 
@@ -73,10 +75,17 @@ def covariance(x: Floats) -> Floats:
     return matrix
 
 
-def mirror_lower(matrices: Floats) -> Floats:
-    """The symmetric matrices that have these lower triangles."""
-    lower = np.tri(matrices.shape[-1], dtype=bool)
-    return np.ascontiguousarray(np.where(lower, matrices, matrices.swapaxes(-1, -2)))
+def covariance_root(x: Floats) -> tuple[Floats, Floats]:
+    """The mean, and an (n − 1, d) root R of the covariance RᵀR.
+
+    The n deviations add up to zero, so a reflection folds the first into the others.
+    """
+    n = len(x)
+    root = np.subtract(x[1:], x[0], dtype=np.float64)
+    shift = root.sum(axis=0) / n
+    root -= shift / (1 + 1 / math.sqrt(n))
+    root /= math.sqrt(n)
+    return x[0] + shift, root
 
 
 def block_limit(partial_sum_bytes: int) -> int:
@@ -84,7 +93,7 @@ def block_limit(partial_sum_bytes: int) -> int:
     return min(32, max(2, _PARTIAL_SUM_BYTES // partial_sum_bytes // 2 * 2))
 
 
-def _group_rows(count: int, labels: Ints | None, k: int) -> tuple[Ints, Ints]:
+def group_rows(count: int, labels: Ints | None, k: int) -> tuple[Ints, Ints]:
     """Rows ordered by label, and where each label starts. No rows stands for all, in order."""
     if labels is None:
         return np.empty(0, np.intp), np.array([0, count], np.intp)
@@ -122,9 +131,10 @@ def _sum_blocks(
 
     totals, scatters = np.zeros((k, width)), np.zeros((1 if shared else k, *shape))
     # A block must outweigh both a thread hand-off and the clearing of its own sums.
-    block_rows = _TILE_ROWS * max(2048 // width, 1 if diagonal else 16)
-    limit = block_limit(8 * shape[0] * width)
-    for groups, total, scatter in parallel.map_blocks(sum_block, count, block_rows, limit):
+    least_rows = TILE_ROWS * max(2048 // width, 1 if diagonal else 32)
+    pairs = count // (2 * least_rows) or int(count * shape[0] * width > _HAND_OFF_PRODUCTS)
+    blocks = min(2 * pairs or 1, block_limit(8 * shape[0] * width))
+    for groups, total, scatter in parallel.map_blocks(sum_block, count, TILE_ROWS, blocks):
         totals[groups] += total
         scatters[slice(1) if shared else groups] += scatter
     return totals, scatters
@@ -143,6 +153,23 @@ def _sample_means(x: Floats, rows: Ints, bounds: Ints, centers: Floats) -> None:
                 centers[group, column] += (x[row, column] - centers[group, column]) / (pick + 1)
 
 
+@lean_kernel
+def _recenter(lower: Floats, totals: Floats, shifts: Floats, scatters: Floats) -> None:
+    """Write symmetric `scatters` about the means, from lower triangles about provisional centres.
+
+    Where there is one matrix, it is that of all groups together.
+    """
+    for group in range(len(totals)):
+        slot = min(group, len(scatters) - 1)
+        for row in range(totals.shape[1]):
+            for column in range(row + 1):
+                lower[slot, row, column] -= totals[group, row] * shifts[group, column]
+    for slot in range(len(scatters)):
+        for row in range(totals.shape[1]):
+            for column in range(totals.shape[1]):
+                scatters[slot, row, column] = lower[slot, max(row, column), min(row, column)]
+
+
 @kernel
 def _accumulate(
     x: Floats, rows: Ints, bounds: Ints, centers: Floats, totals: Floats, scatters: Floats
@@ -153,14 +180,14 @@ def _accumulate(
     groups together.
     """
     columns, width = x.shape[1], centers.shape[1]
-    tile = np.zeros((_TILE_ROWS, width))
-    panels = np.empty((width // PANEL, _TILE_ROWS, PANEL))
-    members, ones = np.empty(_TILE_ROWS, np.intp), np.empty(_TILE_ROWS)
-    for member in range(_TILE_ROWS):
+    tile = np.zeros((TILE_ROWS, width))
+    panels = np.empty((width // PANEL, TILE_ROWS + 1, PANEL))
+    members, ones = np.empty(TILE_ROWS, np.intp), np.empty(TILE_ROWS)
+    for member in range(TILE_ROWS):
         members[member], ones[member] = member, 1.0
     for group in range(len(centers)):
-        for start in range(bounds[group], bounds[group + 1], _TILE_ROWS):
-            count = min(_TILE_ROWS, bounds[group + 1] - start)
+        for start in range(bounds[group], bounds[group + 1], TILE_ROWS):
+            count = min(TILE_ROWS, bounds[group + 1] - start)
             for member in range(count):
                 row = rows[start + member] if len(rows) else start + member
                 for column in range(columns):
@@ -169,4 +196,6 @@ def _accumulate(
                 add_squares(tile, members, ones, count, centers, group, totals, scatters)
             else:
                 pack_deviations(tile, members, ones, count, centers, group, totals, panels)
-                add_products(panels, count, columns, scatters, min(group, len(scatters) - 1))
+                upcoming = x[:0] if len(rows) else x[start + count : start + 2 * count]
+                slot = min(group, len(scatters) - 1)
+                add_products(panels, count, columns, scatters, slot, upcoming)

@@ -9,7 +9,8 @@ from collections import Counter
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.components import Components, squared_like, variances_of
+from service.core.gaussian.components import Components
+from service.core.gaussian.covariances import squared_like, variances_of
 from service.core.gaussian.moments import moments
 from service.core.gaussian.starts import regularized
 

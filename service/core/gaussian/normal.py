@@ -1,5 +1,6 @@
 """The maximum-likelihood normal, of all rows or of each group. Covariances divide by n."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,19 +10,23 @@ from service.core.gaussian.components import (
     FARTHEST,
     LOG_TWO_PI,
     Components,
-    CovarianceType,
     Density,
-    constrain,
-    covariance_parameters,
     factorize,
-    is_diagonal,
     own_components,
     own_covariances,
 )
+from service.core.gaussian.covariances import (
+    CovarianceType,
+    constrain,
+    covariance_parameters,
+    is_diagonal,
+    root_height,
+)
 from service.core.gaussian.degeneracy import variance_floor
-from service.core.gaussian.moments import Moments
+from service.core.gaussian.moments import covariance_root, group_rows, moments
 from service.core.gaussian.rank import whiten
 from service.core.gaussian.subspace import Subspace, find_subspace
+from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
 
 _BLOCK_VALUES = 2**16
@@ -61,31 +66,67 @@ class Normals:
     free_parameters: int
 
 
-def fit_normals(groups: Moments, covariance_type: CovarianceType, units: Floats) -> Normals:
-    """Fit groups that are not empty. Densities are for columns multiplied by their `units`."""
-    counts = groups.counts
-    covariances = constrain(own_covariances(groups), counts, covariance_type)
+def fit_normal(
+    x: Floats, covariance_type: CovarianceType, units: Floats, progress: Progress = unwatched
+) -> Normals:
+    """Fit all rows. Densities are for columns multiplied by their `units`."""
+    diagonal = is_diagonal(covariance_type)
+    if not diagonal and (height := root_height(len(x) - 1, x.shape[1])):
+        own = _as_roots([x], height)
+    else:
+        whole = moments(x, diagonal=diagonal, progress=progress)
+        own = Components(np.ones(1), whole.means, own_covariances(whole))
+    return _fit_each(own, len(x), covariance_type, units)
+
+
+def fit_groups(
+    x: Floats,
+    labels: Ints,
+    k: int,
+    covariance_type: CovarianceType,
+    units: Floats,
+    progress: Progress = unwatched,
+) -> tuple[Normals, Subspace, Density]:
+    """Fit each of k groups, none empty, and join them in a mixture that classifies new rows.
+
+    Densities of different ranks cannot be compared, so there a singular group gets the floor.
+    """
+    subspace, _, columns, groups = find_subspace(x, labels, k, covariance_type, progress)
+    weights, means, covariances = own_components(groups, columns)
+    shaped = Components(weights, means, constrain(covariances, weights, covariance_type))
+    density = factorize(shaped, variance_floor(groups, columns, covariance_type))[0]
+
+    height = root_height(int(groups.counts.max()) - 1, x.shape[1])
+    if height and not is_diagonal(covariance_type):
+        rows, bounds = group_rows(len(x), labels, k)
+        own = _as_roots([x[rows[a:b]] for a, b in itertools.pairwise(bounds)], height)
+    else:
+        own = Components(weights, groups.means, own_covariances(groups))
+    return _fit_each(own, int(groups.counts.sum()), covariance_type, units), subspace, density
+
+
+def _as_roots(groups: list[Floats], height: int) -> Components:
+    """The normal of each group of rows, with a root of that height for its covariance."""
+    sizes, d = np.array([len(rows) for rows in groups]), groups[0].shape[1]
+    means, roots = np.empty((len(groups), d)), np.zeros((len(groups), height, d))
+    for j, rows in enumerate(groups):
+        means[j], roots[j, : len(rows) - 1] = covariance_root(rows)
+    return Components(sizes / sizes.sum(), means, roots)
+
+
+def _fit_each(
+    own: Components, rows: int, covariance_type: CovarianceType, units: Floats
+) -> Normals:
+    own = own._replace(covariances=constrain(own.covariances, own.weights, covariance_type))
     fit = _fit_diagonal if is_diagonal(covariance_type) else _fit_full
     fitted = parallel.map_items(
-        lambda j: fit(groups.means[j], covariances[j], units), range(len(counts))
+        lambda j: fit(own.means[j], own.covariances[j], units), range(len(own.means))
     )
     normals, ranks = [normal for normal, _ in fitted], np.array([rank for _, rank in fitted])
     # At the maximum, the rows' squared distances average exactly the rank.
-    log_likelihood = counts @ (np.array([normal.log_peak for normal in normals]) - ranks / 2)
+    per_row = own.weights @ (np.array([normal.log_peak for normal in normals]) - ranks / 2)
     free_parameters = sum(rank + covariance_parameters(covariance_type, 1, rank) for rank in ranks)
-    components = Components(counts / counts.sum(), groups.means, covariances)
-    return Normals(components, normals, ranks, float(log_likelihood), int(free_parameters))
-
-
-def classifier(groups: Moments, covariance_type: CovarianceType) -> tuple[Subspace, Density]:
-    """The groups as a mixture, weighted by size, that says which one a new row is likeliest in.
-
-    Densities of different ranks cannot be compared, so here a singular group gets the floor.
-    """
-    subspace = find_subspace(groups, covariance_type)
-    own = own_components(groups, subspace.columns)
-    own = own._replace(covariances=constrain(own.covariances, own.weights, covariance_type))
-    return subspace, factorize(own, variance_floor(groups, subspace.columns, covariance_type))[0]
+    return Normals(own, normals, ranks, float(rows * per_row), int(free_parameters))
 
 
 def _fit_full(mean: Floats, covariance: Floats, units: Floats) -> tuple[Normal, int]:

@@ -10,10 +10,13 @@ import numpy as np
 from scipy import linalg
 
 from service.core.arrays import Floats, Ints
+from service.core.runtime.blas import inner_products, product
 
 RANK_TOLERANCE = 1e-10
 """A column that others predict to a hundred-thousandth of its spread is redundant. That is well
 above the rounding of float32 or of six decimals, which is how derived columns usually arrive."""
+
+_WELL_SPREAD = 1e-6  # Vectors whose cosines have no lower eigenvalue lose little when squared.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,19 +26,18 @@ class Whitening:
     matrix: Floats
     """(d, rank): `(x - mean) @ matrix` has unit covariance, so its norm is the Mahalanobis
     distance. What lies outside the subspace is ignored, whatever the columns' units."""
-    _deviations: Floats  # (d,)
-    _axes: Floats | None  # (d, rank), the eigenvectors of the correlations, if singular
-    _log_correlation: float  # the log of the product of their non-zero eigenvalues
+    deviations: Floats  # (d,)
+    root: Floats  # (rank, d): a root of the correlations; a triangle unless they are singular
 
     @property
     def rank(self) -> int:
         """The dimension of the subspace."""
-        return int(self.matrix.shape[1])
+        return len(self.root)
 
     @property
     def singular(self) -> bool:
         """Whether some column is constant or follows from the others."""
-        return self._axes is not None
+        return self.rank < len(self.deviations)
 
     def inverse(self) -> Floats:
         """The inverse of C; if singular, a generalised inverse that is exact on the subspace."""
@@ -44,54 +46,94 @@ class Whitening:
 
     def log_determinant(self, units: Floats | float = 1.0) -> float:
         """The log of the product of C's non-zero eigenvalues, each column times its `units`."""
-        lengths = self._deviations * units
-        if self._axes is None:
-            return self._log_correlation + 2 * float(np.log(lengths).sum())
-        return self._log_correlation + 2 * log_volume(self._axes * lengths[:, None])
+        lengths = self.deviations * units
+        if self.singular:
+            return 2 * log_volume(self.root, lengths)
+        return 2 * float(np.log(self.root.diagonal()).sum() + np.log(lengths).sum())
 
 
 def whiten(covariance: Floats) -> Whitening:
-    """Factor a symmetric (d, d) covariance or scatter matrix."""
+    """Factor a covariance or scatter matrix, given as itself or by a root with fewer rows."""
+    if len(covariance) < covariance.shape[1]:
+        deviations = np.sqrt(np.einsum("ij,ij->j", covariance, covariance))
+        return _whiten_root(covariance * _reciprocals(deviations), deviations)
     deviations, reciprocals, correlation = correlations(covariance)
-    if eigenvalues_exceed(correlation, RANK_TOLERANCE):
-        upper = linalg.lapack.dpotrf(correlation)[0]
-        matrix = linalg.lapack.dtrtri(upper)[0] * reciprocals[:, None]
-        log_correlation = 2 * float(np.log(upper.diagonal()).sum())
-        return Whitening(np.ascontiguousarray(matrix), deviations, None, log_correlation)
+    if not eigenvalues_exceed(correlation, RANK_TOLERANCE):
+        return _whiten_root(_pivoted_root(correlation), deviations)
+    lower = linalg.lapack.dpotrf(correlation.T, lower=True, overwrite_a=True)[0]
+    matrix = linalg.lapack.dtrtri(lower, lower=True)[0].T
+    matrix *= reciprocals[:, None]
+    return Whitening(matrix, deviations, lower.T)
 
-    values, axes = np.linalg.eigh(correlation)
-    kept = values > RANK_TOLERANCE
-    values, axes = values[kept], axes[:, kept]
-    matrix = np.ascontiguousarray(axes * reciprocals[:, None] / np.sqrt(values))
-    return Whitening(matrix, deviations, None if kept.all() else axes, float(np.log(values).sum()))
+
+def _whiten_root(root: Floats, deviations: Floats) -> Whitening:
+    """From a root R of the correlations RᵀR, whose eigenvalues are those of the smaller RRᵀ."""
+    if not (used := root.any(axis=1)).all():
+        root = root[used]
+    products = inner_products(root)
+    if len(root) and eigenvalues_exceed(products, RANK_TOLERANCE):
+        inverse = linalg.inv(products, check_finite=False, assume_a="pos")
+    else:
+        values, axes = np.linalg.eigh(products)
+        kept = values > RANK_TOLERANCE
+        root, inverse = product(root.T, axes[:, kept]).T, np.diag(1 / values[kept])
+    matrix = product(root.T, inverse)
+    matrix *= _reciprocals(deviations)[:, None]
+    return Whitening(matrix, deviations, root)
+
+
+def square_root(covariance: Floats) -> Floats:
+    """A root of a (d, d) covariance, with a row for each direction that outweighs rounding."""
+    deviations, _, correlation = correlations(covariance)
+    return np.asarray(_pivoted_root(correlation) * deviations)
+
+
+def _pivoted_root(correlation: Floats) -> Floats:
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(correlation.T, lower=True)
+    return np.asarray(np.tril(factor[:, :rank])[np.argsort(pivots)].T)
 
 
 def correlations(covariance: Floats) -> tuple[Floats, Floats, Floats]:
     """Standard deviations, their reciprocals, and correlations: all zero for a constant column."""
     deviations = np.sqrt(np.maximum(covariance.diagonal(), 0.0))
-    reciprocals = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=deviations > 0)
-    return deviations, reciprocals, covariance * reciprocals[:, None] * reciprocals
+    reciprocals = _reciprocals(deviations)
+    correlation = covariance * reciprocals[:, None]
+    correlation *= reciprocals
+    return deviations, reciprocals, correlation
+
+
+def _reciprocals(values: Floats) -> Floats:
+    return np.asarray(np.divide(1.0, values, out=np.zeros_like(values), where=values > 0))
 
 
 def eigenvalues_exceed(matrix: Floats, bound: float) -> bool:
     """Whether all do. One Cholesky factorisation tells, at a tenth of the cost of finding them."""
-    return bool(linalg.lapack.dpotrf(matrix - bound * np.eye(len(matrix)))[1] == 0)
+    shifted = matrix.copy()
+    shifted.flat[:: len(matrix) + 1] -= bound
+    return bool(linalg.lapack.dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0)
 
 
 def independent_columns(covariance: Floats) -> Ints:
     """As many columns as the rank, in order, from which all others follow."""
-    rank = whiten(covariance).rank
-    if rank in (0, len(covariance)):
-        return np.arange(rank)
-    pivots = linalg.lapack.dpstrf(correlations(covariance)[2])[1]
-    return np.sort(pivots[:rank] - 1).astype(np.intp)
+    correlation = correlations(covariance)[2]
+    if eigenvalues_exceed(correlation, RANK_TOLERANCE):
+        return np.arange(len(covariance))
+    pivots = linalg.lapack.dpstrf(correlation)[1]
+    return np.sort(pivots[: whiten(covariance).rank] - 1).astype(np.intp)
 
 
-def log_volume(edges: Floats) -> float:
-    """The log of the volume that the columns of a (d, r) matrix span."""
+def log_volume(edges: Floats, units: Floats) -> float:
+    """The log of the volume that the rows of `edges` span, each column times its `units`."""
     if not edges.size:
         return 0.0
-    # Pivoted QR keeps short rows accurate only when the long ones come first.
-    longest_first = edges[np.argsort(-np.abs(edges).max(axis=1))]
-    triangle = linalg.qr(longest_first, mode="r", pivoting=True, check_finite=False)[0]
-    return float(np.log(np.abs(triangle.diagonal())).sum())
+    edges = edges * units
+    reaches = np.maximum(edges.max(axis=0), -edges.min(axis=0))
+    unit = reaches.max()  # taken out, so that no square overflows
+    lengths, _, cosines = correlations(inner_products(edges / unit))
+    if lengths.min() > 1e-100 and eigenvalues_exceed(cosines, _WELL_SPREAD):
+        heights = unit * lengths * np.linalg.cholesky(cosines).diagonal()
+    else:
+        # Pivoted QR keeps short columns accurate only when the long ones come first.
+        ordered = edges.T[np.argsort(-reaches)]
+        heights = linalg.qr(ordered, mode="r", pivoting=True, check_finite=False)[0].diagonal()
+    return float(np.log(np.abs(heights)).sum())

@@ -14,7 +14,7 @@ import numpy as np
 from service.core.arrays import Bools, Floats, Ints
 from service.core.gaussian import race
 from service.core.gaussian.climbing import Climb
-from service.core.gaussian.components import covariance_parameters
+from service.core.gaussian.covariances import covariance_parameters
 from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
 from service.core.gaussian.em import STEP_OVERHEAD_SECONDS, Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, place

@@ -5,14 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.gaussian.components import (
-    Components,
-    as_matrices,
-    constrain,
-    own_components,
-    squared_like,
-    variances_of,
-)
+from service.core.gaussian.components import Components, own_components
+from service.core.gaussian.covariances import as_matrices, constrain, squared_like, variances_of
 from service.core.gaussian.em import Likelihood, State
 from service.core.gaussian.moments import Moments, moments
 from service.core.gaussian.rank import whiten
@@ -29,15 +23,14 @@ def regularized(groups: Moments, columns: Ints) -> Components:
     return Components(weights, means, (counts * covariances + extra) / (counts + 1))
 
 
-def start_from(likelihood: Likelihood, groups: Moments, centers: Floats | None = None) -> State:
-    """Start with one component on each group, or on its centre if given.
+def start_from(likelihood: Likelihood, groups: Moments, means: Floats | None = None) -> State:
+    """Start with one component on each group, or on `means` in the modelled columns.
 
-    Without centres to fix the order, groups go to the known weights and covariances that suit them.
+    Without means to fix the order, groups go to the known weights and covariances that suit them.
     """
     start = regularized(groups, likelihood.columns)
     known_weights, known_covariances = likelihood.known_weights, likelihood.known_covariances
-    if centers is not None:
-        means = centers.take(likelihood.columns, axis=1)
+    if means is not None:
         offsets = squared_like(means - start.means, start.covariances)
         start = Components(start.weights, means, start.covariances + offsets)
     elif known_weights is not None or known_covariances is not None:

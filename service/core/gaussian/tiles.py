@@ -11,6 +11,10 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 LANES = simd.VECTOR_BYTES // 8
 PANEL = 2 * LANES
+TILE_ROWS = 128
+
+_BAND = 256  # The panels of this many columns stay in the second-level cache.
+_LINE_BYTES = 64
 
 
 def padded_width(columns: int) -> int:
@@ -98,35 +102,50 @@ def pack_deviations(
 
 
 @lean_kernel
-def add_products(panels: Floats, count: int, columns: int, scatters: Floats, slot: int) -> None:
+def add_products(
+    panels: Floats, count: int, columns: int, scatters: Floats, slot: int, upcoming: Floats
+) -> None:
     """Add v vᵀ, for each of the first `count` packed rows v, to `scatters[slot]`.
 
-    Only the lower triangle of that (width, width) matrix is complete. Each step holds four rows
-    by one panel of it in registers.
+    Only the lower triangle of that (width, width) matrix is complete. Meanwhile the `upcoming`
+    rows are brought into the cache, a few lines at a time.
     """
+    line = _LINE_BYTES // upcoming.itemsize
+    fetched, share = 0, 8 * PANEL * upcoming.size // (columns * columns + 1) + 1
+    for band in range(0, columns, _BAND):
+        for row in range(band, columns, 4):
+            for column in range(band, min(row + 1, band + _BAND), PANEL):
+                for index in range(fetched, min(fetched + share, upcoming.size), line):
+                    simd.prefetch(upcoming, index)
+                fetched += share
+                _add_block(panels, count, row, column, scatters, slot)
+
+
+@inline_kernel
+def _add_block(
+    panels: Floats, count: int, row: int, column: int, scatters: Floats, slot: int
+) -> None:
+    """`add_products` for four rows by one panel of the matrix, which are held in registers."""
     width, capacity = scatters.shape[2], panels.shape[1]
-    for row in range(0, columns, 4):
-        panel, lane = row // PANEL, row % PANEL
-        for column in range(0, row + 1, PANEL):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
-            for member in range(count):
-                source = column * capacity + member * PANEL
-                low, high = simd.load(panels, source), simd.load(panels, source + LANES)
-                a0, a1 = add_scaled(panels[panel, member, lane], low, high, a0, a1)
-                b0, b1 = add_scaled(panels[panel, member, lane + 1], low, high, b0, b1)
-                c0, c1 = add_scaled(panels[panel, member, lane + 2], low, high, c0, c1)
-                d0, d1 = add_scaled(panels[panel, member, lane + 3], low, high, d0, d1)
-            place = (slot * width + row) * width + column
-            add_pair(scatters, place, a0, a1)
-            add_pair(scatters, place + width, b0, b1)
-            add_pair(scatters, place + 2 * width, c0, c1)
-            add_pair(scatters, place + 3 * width, d0, d1)
+    own, others = (row - row % PANEL) * capacity + row % PANEL, column * capacity
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.splat(0.0)
+    for at in range(0, count * PANEL, PANEL):
+        low, high = simd.load(panels, others + at), simd.load(panels, others + at + LANES)
+        a0, a1 = add_scaled(panels, own + at, low, high, a0, a1)
+        b0, b1 = add_scaled(panels, own + at + 1, low, high, b0, b1)
+        c0, c1 = add_scaled(panels, own + at + 2, low, high, c0, c1)
+        d0, d1 = add_scaled(panels, own + at + 3, low, high, d0, d1)
+    place = (slot * width + row) * width + column
+    add_pair(scatters, place, a0, a1)
+    add_pair(scatters, place + width, b0, b1)
+    add_pair(scatters, place + 2 * width, c0, c1)
+    add_pair(scatters, place + 3 * width, d0, d1)
 
 
 @inline_kernel
 def add_scaled(
-    factor: float, low: Floats, high: Floats, sum_low: Floats, sum_high: Floats
+    factors: Floats, index: int, low: Floats, high: Floats, sum_low: Floats, sum_high: Floats
 ) -> tuple[Floats, Floats]:
-    """Add `factor` times a pair of vectors to a pair of sums."""
-    spread = simd.splat(factor)
-    return simd.multiply_add(spread, low, sum_low), simd.multiply_add(spread, high, sum_high)
+    """Add a pair of vectors, times the factor at a flat index, to a pair of sums."""
+    factor = simd.load_splat(factors, index)
+    return simd.multiply_add(factor, low, sum_low), simd.multiply_add(factor, high, sum_high)

@@ -8,7 +8,8 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from service.core.gaussian.components import Components, as_matrices, is_diagonal
+from service.core.gaussian.components import Components
+from service.core.gaussian.covariances import as_matrices, is_diagonal
 from service.core.gaussian.em import Likelihood
 from service.core.gaussian.expectation import place
 from service.core.gaussian.mixture import fit_mixture

@@ -37,6 +37,11 @@ def test_a_shift_changes_no_scatter(dtype, offset):
     np.testing.assert_allclose(shifted, np.cov(x.T, bias=True), atol=1e-12)
 
 
+def test_many_columns_are_summed_band_by_band():
+    x = np.random.default_rng(0).normal(size=(300, 531))
+    np.testing.assert_allclose(covariance(x), np.cov(x.T, bias=True), atol=1e-12)
+
+
 def test_a_constant_column_has_exactly_no_scatter():
     found = moments(np.column_stack([np.full(1000, 0.1), np.arange(1000.0)]))
     assert found.means[0, 0] == 0.1
