@@ -81,8 +81,10 @@ def _options(spec: Spec, usual: dict) -> Iterator[tuple[str, dict]]:
     fields = spec.parameters.model_fields
     for name in [name for name in fields if name not in JobParameters.model_fields]:
         for choice in _choices(fields[name].annotation)[1:]:  # the first is the default
-            table = "bits" if choice in BIT_METRICS else "blobs"
-            yield table, {name: choice} | ({"p": 3} if choice == "minkowski" else {})
+            changes = {name: choice} | ({"p": 3} if choice == "minkowski" else {})
+            if name == "covariance_type" and "model" in fields:
+                changes["model"] = "gaussian-mixture"
+            yield "bits" if choice in BIT_METRICS else "blobs", changes
     if "k" in usual:
         yield "blobs", {"k": 2}
     if "weight_column" in fields:

@@ -269,7 +269,7 @@ def _choose_k(request, width):
 
         counts = range(2, request["k_max"] + 1)
         starts = _starts(request)
-        if request.get("model") == "gaussian-mixture" or "covariance_type" in request:
+        if request.get("model") == "gaussian-mixture":
             return [scikit_learn_mixture(x, request | {"k": k}).bic(x) for k in (1, *counts)]
         if request.get("model") == "kmedoids" or request.get("metric", "cosine") != "cosine":
             np.fill_diagonal(matrix := _distances(x, request), 0)
