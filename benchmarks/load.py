@@ -173,7 +173,6 @@ async def _store_cancelled_copies(service: RunningService, job_id: str, count: i
     storage = StorageSettings(str(service.data_dir / "storage"), "", None)
     async with open_store(_redis_url(service), storage) as store:
         job = await store.jobs.get("default", job_id)
-        store.queue.add = store.queue.remove = lambda *_: asyncio.sleep(0)  # type: ignore
 
         async def copy(times: int) -> None:
             for _ in range(times):

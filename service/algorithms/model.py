@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import orjson
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors import safe_open
 
 from service.algorithms.roles import ROLES
 from service.contract.base import Notice
@@ -68,15 +67,22 @@ class Model:
             )
         return cls(Header(**orjson.loads(metadata["header"])), _StoredTensors(file))
 
-    def save(self, path: Path) -> None:
-        """Write the model to `path`. The caller syncs it."""
+    def file_content(self) -> list[bytes | memoryview]:
+        """The model as a safetensors file, in pieces that share the arrays' memory.
+
+        The library's own writers would copy every array, or hide why the disk refused it.
+        """
         header = orjson.dumps(self.header, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-        tensors = {name: np.asarray(array, order="C") for name, array in self.tensors.items()}
-        try:
-            save_file(tensors, path, {"format": str(FORMAT_VERSION), "header": header})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-        path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes for the owner alone
+        index: dict[str, Any] = {"__metadata__": {"format": str(FORMAT_VERSION), "header": header}}
+        contents, end = [], 0
+        for name, array in self.tensors.items():
+            contents.append(np.ravel(array).view(np.uint8).data)
+            start, end = end, end + array.nbytes
+            kind = array.dtype.kind.upper()
+            dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
+            index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
+        encoded = orjson.dumps(index)
+        return [len(encoded).to_bytes(8, "little"), encoded, *contents]
 
     @staticmethod
     def state_tensors(state: Mapping[str, Floats]) -> dict[str, Floats]:

@@ -66,20 +66,21 @@ async def job_response(services: Services, job: JobRecord, *, arrays: bool) -> R
     """A whole `Job`."""
     answer = job_outline(job)
 
-    def complete() -> Response:
+    def complete(model: Model | None) -> Response:
         if arrays:
             answer["parameters"] = all_parameters(services, job)
         if job.model is not None:
-            model = services.open_model(job.model)
+            model = model or services.open_model(job.model)
             answer["links"] |= _model_links(job_url(job), model)
             answer["result"] = model.result(job_url(job), arrays)
         return json_response(answer)
 
-    if job.model is None and job.submission.bulky_parameters is None:
-        return json_response(answer)
-    if job.submission.bulky_parameters is None and job.model and services.is_at_hand(job.model):
-        return complete()
-    return await services.run("quick", complete)
+    if job.submission.bulky_parameters is None:
+        if job.model is None:
+            return json_response(answer)
+        if model := services.model_at_hand(job.model):
+            return complete(model)
+    return await services.run("quick", lambda: complete(None))
 
 
 def all_parameters(services: Services, job: JobRecord) -> dict[str, Any]:

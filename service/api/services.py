@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from fastapi import Depends, Request
 
 from service.algorithms.model import Model
@@ -16,7 +16,7 @@ from service.contract.dataset import TableSummary
 from service.contract.problem import ProblemError
 from service.core.runtime import parallel
 from service.process import machine
-from service.store.records import DatasetRecord, JobRecord
+from service.store.records import JobRecord
 from service.store.store import Store
 from service.tables.table import Table
 
@@ -29,6 +29,7 @@ SMALL_BYTES = 64 << 10
 """Up to this size, a body or a model is handled on the event loop."""
 
 _CACHE_SECONDS = 10
+_CACHED_COLUMNS = 40_000
 
 
 class Services:
@@ -50,7 +51,7 @@ class Services:
         )
         self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
         self._models_lock = threading.Lock()
-        self._summaries: TTLCache[str, TableSummary] = TTLCache(16, _CACHE_SECONDS)
+        self._summaries: LRUCache[str, TableSummary] = LRUCache(_CACHED_COLUMNS, _weight)
         self._offered_memory: TTLCache[None, int] = TTLCache(1, 1)
 
     async def run(self, pool: Pool, work: Callable[[], Outcome]) -> Outcome:
@@ -69,11 +70,12 @@ class Services:
 
         return rest(await self.run("slow", lambda: next(chunks, None)))
 
-    def is_at_hand(self, key: str) -> bool:
-        """Whether reading this file costs less than handing the work to a thread."""
+    def model_at_hand(self, key: str) -> Model | None:
+        """The model, if reading it whole costs less than handing the work to a thread."""
         if self.settings.storage.is_bucket:
-            return False
-        return self.store.storage.fetch(key).stat().st_size <= SMALL_BYTES
+            return None
+        path = self.store.storage.fetch(key)
+        return Model.open(path) if path.stat().st_size <= SMALL_BYTES else None
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""
@@ -104,11 +106,15 @@ class Services:
         key = job.submission.table
         return await self.run("quick", lambda: Table.open(self.store.storage.fetch(key)))
 
-    def summary(self, dataset: DatasetRecord) -> TableSummary:
-        if (summary := self._summaries.get(dataset.table)) is None:
-            summary = TableSummary.model_validate_json(dataset.summary)
-            self._summaries[dataset.table] = summary
-        return summary
+    async def dataset_table(self, tenant: str, dataset_id: str) -> tuple[str, TableSummary]:
+        """The storage key and the summary of a dataset's rows."""
+        key = await self.store.datasets.table_key(tenant, dataset_id)
+        if key is not None and (summary := self._summaries.get(key)) is not None:
+            return key, summary
+        dataset = await self.store.datasets.get(tenant, dataset_id)
+        summary = TableSummary.model_validate_json(dataset.summary)
+        self._summaries[dataset.table] = summary
+        return dataset.table, summary
 
     async def job_memory_bytes(self) -> int:
         """The most that a job may need: what the largest worker offers, within our own limit."""
@@ -125,6 +131,11 @@ class Services:
             await asyncio.sleep(1)
             with self._models_lock:
                 self._models.expire()
+
+
+def _weight(summary: TableSummary) -> int:
+    """Its columns, within bounds that let the cache hold from one summary to a few hundred."""
+    return min(max(100, len(summary.columns)), _CACHED_COLUMNS)
 
 
 def model_key(job: JobRecord) -> str:

@@ -1,7 +1,7 @@
 """From a validated request to a queued job."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -76,10 +76,10 @@ class _Draft:
 
     async def accept(self, key_digest: str | None, fingerprint: str | None) -> JobRecord:
         call, parameters, settings = self.call, self.parameters, self.call.services.settings
-        call.store.storage.require_room()
         jobs = {field: await call.job(name) for field, name in parameters.source_jobs().items()}
         models: dict[str, Model] = {f: await call.services.model(job) for f, job in jobs.items()}
         rows = await self._find_rows()
+        call.store.storage.require_room(rows.unsaved.matrix.nbytes if rows.unsaved else 0)
         limits = Limits(await call.services.job_memory_bytes(), settings.max_columns)
         admission = admit(self.spec, parameters, rows.summary, models, limits)
 
@@ -106,7 +106,7 @@ class _Draft:
             bulky_parameters=bulky_key,
             files=files,
             memory_bytes=admission.memory_bytes,
-            limits=asdict(limits),
+            limits={"memory_bytes": limits.memory_bytes, "max_columns": limits.max_columns},
             timeout_seconds=parameters.timeout_seconds,
             ttl_seconds=parameters.ttl_seconds,
             idempotency_key=key_digest,
@@ -119,9 +119,9 @@ class _Draft:
     async def _find_rows(self) -> _Rows:
         call, parameters, services = self.call, self.parameters, self.call.services
         if parameters.dataset_id is not None:
-            dataset = await call.store.datasets.get(call.tenant, parameters.dataset_id)
-            owner = Reference("dataset", dataset.id)
-            return _Rows(services.summary(dataset), dataset.table, owner, dataset.id)
+            key, summary = await services.dataset_table(call.tenant, parameters.dataset_id)
+            owner = Reference("dataset", parameters.dataset_id)
+            return _Rows(summary, key, owner, owner.id)
         if parameters.data is None and parameters.records is None:
             lender = await call.job(parameters.borrows_rows_from() or "")
             summary, lent = (await services.table(lender)).summary, lender.submission
@@ -161,16 +161,15 @@ def _encode(value: object) -> bytes:
 
 
 def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[str, Any]) -> None:
-    if rows.unsaved is not None:
-        storage.require_room(rows.unsaved.matrix.nbytes)
+    if (table := rows.unsaved) is not None and table.load_cells is None:
+        storage.put(rows.key, table.file_content())
+    elif table is not None:
         with storage.staging() as folder:
             folder.mkdir()
-            rows.unsaved.save(folder)
+            table.save(folder)
             storage.publish(folder, rows.key)
     if bulky_key is not None:
-        with storage.staging() as file:
-            file.write_bytes(orjson.dumps(bulky))
-            storage.publish(file, bulky_key)
+        storage.put(bulky_key, [orjson.dumps(bulky)])
 
 
 def _lane(admission: Admission) -> Lane:

@@ -6,6 +6,9 @@ from pythonjsonlogger.orjson import OrjsonFormatter
 
 
 def start_logging(level: str) -> None:
+    # No line names these, and finding them out is a third of a line's cost.
+    logging.logThreads = logging.logMultiprocessing = False
+    logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(
         OrjsonFormatter(

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias
 import orjson
 
 from service.contract.problem import Problem, ProblemError
-from service.store.database import Database
-from service.store.records import FORMAT, JobRecord, new_storage_key
+from service.store.database import LANES, Database
+from service.store.records import JobRecord
 
-Refusal: TypeAlias = Literal["ended", "taken", "silent"]
+Interruption: TypeAlias = Literal["crashed", "interrupted", "postponed"]
 
 MAX_ATTEMPTS = 3
 
@@ -26,23 +26,12 @@ _log = logging.getLogger(__name__)
 class Attempt:
     """Every call is safe to repeat, and leaves the job alone once another attempt owns it."""
 
-    def __init__(self, database: Database, tenant: str, job_id: str) -> None:
+    def __init__(self, database: Database, job: JobRecord) -> None:
+        assert job.attempted_model is not None
         self._database = database
-        self.job_id = job_id
-        self.model = new_storage_key(tenant, "models")
-        self._claim = (tenant, job_id, self.model)
-
-    async def start(self, *, memory_bytes: int, lease_seconds: float) -> JobRecord | Refusal:
-        """Become the job's owner and return its record, or say why not.
-
-        `ended`: nothing is left to do. `taken`: it is for another worker, which runs it now or
-        has the memory or the version that it needs. `silent`: its owner has stopped beating, and
-        will either be heard again or lose the job to `Leases`.
-        """
-        outcome, flat = await self._database.call(
-            "start_job", *self._claim, FORMAT, memory_bytes, lease_seconds, MAX_ATTEMPTS, _CRASHED
-        )
-        return JobRecord.parse(flat) if outcome == "started" else outcome
+        self.job = job
+        self.model = job.attempted_model
+        self._claim = (job.submission.tenant, job.submission.id, self.model)
 
     async def beat(self, progress: float) -> bool:
         """Report progress, and return whether the job still wants this attempt."""
@@ -60,9 +49,12 @@ class Attempt:
             "finish_job", *self._claim, "failed", "error", problem.model_dump_json()
         )
 
-    async def release(self, *, counts: bool) -> None:
-        """Make the job queued again. The attempt `counts` if the job may be what ended it."""
-        await self._database.call("release_job", *self._claim, None if counts else "refund")
+    async def release(self, reason: Interruption) -> None:
+        """Make the job queued again, in its old place unless it is `postponed`.
+
+        The attempt counts only if it `crashed`, since the job may then be what ended it.
+        """
+        await self._database.call("release_job", *self._claim, reason, MAX_ATTEMPTS, _CRASHED)
 
 
 class Leases:
@@ -72,18 +64,15 @@ class Leases:
         self._database = database
         self._suspects: set[tuple[str, str, str]] = set()
 
-    async def any_silent(self) -> bool:
-        return bool(await self._database.call("list_silent"))
-
     async def release_lapsed(self) -> None:
         """Call this at intervals, since a job is released only when two calls in a row agree.
 
         After an outage of Redis every lease has lapsed, and live owners need a moment to be heard.
         """
         earlier, self._suspects = self._suspects, set()
-        silent = await self._database.call("list_silent")
+        silent = await self._database.call("list_silent", *LANES)
         lapsed = {(tenant, job_id, model) for tenant, job_id, model, is_over in silent if is_over}
         for claim in lapsed & earlier:
-            await self._database.call("release_job", *claim, None)
+            await self._database.call("release_job", *claim, "crashed", MAX_ATTEMPTS, _CRASHED)
             _log.warning("A job has lost its worker", extra={"job_id": claim[1]})
         self._suspects = lapsed - earlier

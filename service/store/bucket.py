@@ -47,6 +47,12 @@ class BucketStorage(Storage):
                 self._bucket.put(key, staged, max_concurrency=4)
         self._keep(staged, key)
 
+    def put(self, key: str, pieces: disk.Pieces) -> None:
+        with self.staging() as staged:
+            with staged.open("wb") as file:
+                file.writelines(pieces)
+            self.publish(staged, key)
+
     def fetch(self, key: str) -> Path:
         copy = self._copy_of(key)
         try:

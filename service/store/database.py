@@ -18,6 +18,8 @@ CHANNEL = "clustering-shared:jobs"
 PATIENCE_SECONDS = 4.0
 """How long Redis may stay silent before it counts as down."""
 
+_PARTS = ("keys", "datasets", "jobs", "queue", "upkeep")  # Each uses those before it.
+
 
 class Database:
     """Calls the operations that the files in `lua/` define."""
@@ -61,7 +63,7 @@ def _source() -> str:
         f"local LANES = {{ {', '.join(map(repr, LANES))} }}",
         f"local DURATION_BOUNDS = {{ {', '.join(map(repr, DURATION_BOUNDS))} }}",
         f"local CHANNEL = {CHANNEL!r}",
-        *((folder / f"{name}.lua").read_text() for name in ("keys", "datasets", "jobs", "upkeep")),
+        *((folder / f"{name}.lua").read_text() for name in _PARTS),
         "return operations[ARGV[1]](unpack(ARGV, 2))",
     ]
     return "\n".join(parts)

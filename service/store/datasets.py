@@ -50,6 +50,11 @@ class Datasets:
             raise not_found("dataset", dataset_id)
         return record
 
+    async def table_key(self, tenant: str, dataset_id: str) -> str | None:
+        """Where the dataset's rows are, without its summary, which can take megabytes."""
+        key: str | None = await self._database.call("find_table", tenant, dataset_id)
+        return key
+
     async def page(self, tenant: str, cursor: str | None, limit: int) -> Page[DatasetRecord]:
         found = await self._database.call("list_datasets", tenant, cursor, limit + 1)
         return paged(found, limit, DatasetRecord.parse)

@@ -5,13 +5,36 @@ import mmap
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 
+Pieces: TypeAlias = Sequence[bytes | memoryview]
+"""A file's content, in runs of bytes that need not be copied together."""
+
+_JOINED_BYTES = 256 << 10
 _SYNC_BYTES = 8 << 20
 _FREE_BYTES = 32 << 20
 _LONGEST_FREED_AT_ONCE = 320 << 20
+
+
+def write_durably(path: Path, pieces: Pieces) -> None:
+    """Make a new file that survives a power cut, or else leave none."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        size = sum(map(len, pieces))
+        for piece in pieces if size > _JOINED_BYTES else [b"".join(pieces)]:
+            rest = memoryview(piece)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        _sync(descriptor, size)
+    except OSError:
+        remove(path)
+        raise
+    finally:
+        os.close(descriptor)
+    sync_folder(path.parent)
 
 
 def sync_tree(path: Path) -> None:
@@ -47,12 +70,16 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
 
 def _sync_file(file: Path) -> None:
     with _opened(file, os.O_RDWR) as descriptor:
-        # In pieces, because Redis's own syncs wait behind a long one on the same disk.
-        if (size := os.fstat(descriptor).st_size) > _SYNC_BYTES:
-            with mmap.mmap(descriptor, size) as mapped:
-                for start in range(0, size, _SYNC_BYTES):
-                    mapped.flush(start, min(_SYNC_BYTES, size - start))
-        os.fsync(descriptor)
+        _sync(descriptor, os.fstat(descriptor).st_size)
+
+
+def _sync(descriptor: int, size: int) -> None:
+    # In pieces, because Redis's own syncs wait behind a long one on the same disk.
+    if size > _SYNC_BYTES:
+        with mmap.mmap(descriptor, size) as mapped:
+            for start in range(0, size, _SYNC_BYTES):
+                mapped.flush(start, min(_SYNC_BYTES, size - start))
+    os.fsync(descriptor)
 
 
 def remove(path: Path) -> None:

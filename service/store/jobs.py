@@ -31,17 +31,18 @@ class Jobs:
 
         If another request has used its idempotency key meanwhile, return that one's job.
         """
-        outcome, flat = await self._database.call(
+        outcome, flat, lacks_call = await self._database.call(
             "create_job",
             FORMAT,
             orjson.dumps(submission),
             orjson.dumps(parameters),
             orjson.dumps([warning.model_dump() for warning in warnings]),
             max_queued,
+            *self._queue.messages(submission.lane),
         )
-        if outcome == "created":
-            await self._queue.add(submission.lane, submission.tenant, submission.id)
-        else:
+        if lacks_call:
+            await self._queue.call_worker(submission.lane)
+        if outcome != "created":
             await self._files.discard(submission.files)
         if outcome == "full":
             detail = f"The queue holds its limit of {max_queued:,} jobs. Try again later."
@@ -84,13 +85,9 @@ class Jobs:
 
     async def cancel(self, tenant: str, job_id: str) -> JobRecord:
         """End the job unless it has ended. Its worker learns of that at its next beat."""
-        before, flat = await self._database.call("cancel_job", tenant, job_id)
-        if before == "missing":
+        if not (flat := await self._database.call("cancel_job", tenant, job_id)):
             raise not_found("job", job_id)
-        record = JobRecord.parse(flat)
-        if before == "queued":
-            await self._queue.remove(record.submission.lane, tenant, job_id)
-        return record
+        return JobRecord.parse(flat)
 
     async def delete(self, tenant: str, job_id: str) -> None:
         await self.cancel(tenant, job_id)

@@ -1,23 +1,28 @@
-"""The queue: one docket for each lane. A message names a job, and the record says the rest."""
+"""The queue: jobs wait in their lane, and the lane's docket calls a worker to them.
+
+A worker that is called takes the lane's jobs until none is left. So one message that awaits a
+worker is enough for any number of jobs, and a busy lane spends nothing on messages.
+"""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from typing import Literal
 
-from docket import Docket
+from docket import Docket, Worker
 from redis.exceptions import RedisError
 
+from service.store.attempt import Attempt
 from service.store.database import LANES, PATIENCE_SECONDS, Database, Lane
+from service.store.records import FORMAT, JobRecord
 
-TASK = "run_job"
-"""The name under which a worker registers the function that takes a message."""
+_TASK = "take_jobs"
 
 _log = logging.getLogger(__name__)
 
 
-async def _signature(tenant: str, job_id: str) -> None:
+async def _signature() -> None:
     """Docket wants a function to queue by name, even in a process that never runs it."""
     raise NotImplementedError
 
@@ -30,30 +35,54 @@ class Queue:
             lane: Docket(f"clustering-{lane}", url, execution_ttl=timedelta(0)) for lane in LANES
         }
         for docket in self.dockets.values():
-            docket.register(_signature, names=[TASK])
+            docket.register(_signature, names=[_TASK])
 
-    async def add(self, lane: Lane, tenant: str, job_id: str) -> None:
-        """Queue a job unless it is queued. If Redis fails here, `restore` does it later."""
-        async with self._attempted(job_id):
-            await self.dockets[lane].add(TASK, key=f"{tenant}:{job_id}")(tenant, job_id)
+    def messages(self, lane: Lane) -> tuple[str, str]:
+        """The stream and the consumer group, for the operations that ask if a call is lacking."""
+        return self.dockets[lane].stream_key, self.dockets[lane].worker_group_name
 
-    async def remove(self, lane: Lane, tenant: str, job_id: str) -> None:
-        """Drop a cancelled job's message. If Redis fails here, a worker skips it later."""
-        async with self._attempted(job_id):
-            await self.dockets[lane].cancel(f"{tenant}:{job_id}")
-
-    async def restore(self, min_age_seconds: float) -> None:
-        """Queue the jobs whose submitter died between writing the record and the message."""
-        for lane, docket in self.dockets.items():
-            prefix = docket.runs_key("")
-            for name in await self._database.call("list_unqueued", lane, prefix, min_age_seconds):
-                tenant, job_id = name.split(":")
-                await self.add(lane, tenant, job_id)
-
-    @asynccontextmanager
-    async def _attempted(self, job_id: str) -> AsyncIterator[None]:
+    async def call_worker(self, lane: Lane) -> None:
+        """If Redis fails here, `restore` does it later."""
         try:
             async with self._connections, asyncio.timeout(PATIENCE_SECONDS):
-                yield
+                await self.dockets[lane].add(_TASK)()
         except (RedisError, TimeoutError) as error:
-            _log.warning("The queue did not answer", extra={"job_id": job_id, "reason": str(error)})
+            _log.warning("The queue did not answer", extra={"reason": str(error)})
+
+    async def restore(self) -> None:
+        """Call workers to the jobs that were put back, or whose submitter died before calling."""
+        for lane in LANES:
+            if await self._database.call("lacks_call", lane, *self.messages(lane)):
+                await self.call_worker(lane)
+
+    async def answer_calls(
+        self, lane: Lane, take_jobs: Callable[[], Awaitable[None]], *, worker: str, at_once: int
+    ) -> None:
+        """Run `take_jobs` for each call. Once cancelled, this waits for those that have begun."""
+        self.dockets[lane].register(take_jobs, names=[_TASK])
+        async with Worker(
+            self.dockets[lane],
+            name=worker,
+            concurrency=at_once,
+            reconnection_delay=timedelta(seconds=0.5),
+            scheduling_resolution=timedelta(minutes=1),  # No message is ever put off.
+            schedule_automatic_tasks=False,
+        ) as consumer:
+            await consumer.run_forever()
+
+    async def claim(
+        self, lane: Lane, name: str, *, is_repeat: bool, memory_bytes: int, lease_seconds: float
+    ) -> Attempt | Literal["empty", "later"]:
+        """Begin an attempt at the lane's next job. To repeat a call, give the same `name`.
+
+        `later`: the queued jobs need another worker's memory or version, or a running job's owner
+        has stopped beating, and will either be heard again or lose the job to `Leases`.
+        """
+        outcome, lacks_call, *claimed = await self._database.call(
+            "claim_job",
+            *(lane, *self.messages(lane), name, "repeat" if is_repeat else None),
+            *(FORMAT, memory_bytes, lease_seconds),
+        )
+        if lacks_call:
+            await self.call_worker(lane)
+        return Attempt(self._database, JobRecord.parse(*claimed)) if claimed else outcome

@@ -1,6 +1,6 @@
 """What Redis holds about datasets and jobs."""
 
-import secrets
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,11 +16,11 @@ FORMAT = 1
 """The version of the records, and of the files that they point at."""
 
 Kind: TypeAlias = Literal["dataset", "job"]
-Folder: TypeAlias = Literal["tables", "models", "parameters"]
+Folder: TypeAlias = Literal["tables", "parameters"]
 
 
 def new_id() -> str:
-    return secrets.token_hex(10)
+    return os.urandom(10).hex()
 
 
 def new_storage_key(tenant: str, folder: Folder) -> str:
@@ -105,7 +105,12 @@ class JobRecord:
     expires_at: datetime | None
     warnings: list[dict[str, str]]
     error: dict[str, Any] | None
-    model: str | None  # storage key, once the job has succeeded
+    attempted_model: str | None  # storage key that the running or successful attempt writes
+
+    @property
+    def model(self) -> str | None:
+        """The storage key of the result, once the job has succeeded."""
+        return self.attempted_model if self.status == "succeeded" else None
 
     @property
     def ended(self) -> bool:
@@ -127,7 +132,7 @@ class JobRecord:
             expires_at=_optional_time(fields, "expires_at"),
             warnings=orjson.loads(fields["warnings"]),
             error=orjson.loads(fields.get("error", "null")),
-            model=fields["model"] if fields["status"] == "succeeded" else None,
+            attempted_model=fields.get("model"),
         )
 
 

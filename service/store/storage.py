@@ -50,6 +50,10 @@ class Storage(ABC):
         """Move something from `staging` to its key, durably."""
 
     @abstractmethod
+    def put(self, key: str, pieces: disk.Pieces) -> None:
+        """Make a file under this key, durably."""
+
+    @abstractmethod
     def fetch(self, key: str) -> Path:
         """The local path of what was published under `key`."""
 
@@ -119,14 +123,14 @@ class FolderStorage(Storage):
     """A folder on a local disk or a shared file system."""
 
     def publish(self, staged: Path, key: str) -> None:
-        target = self._root / key
-        if not target.parent.exists():
-            for folder in (target.parent.parent, target.parent):
-                folder.mkdir(exist_ok=True)
-                disk.sync_folder(folder.parent)
+        target = self._prepare(key)
         staged.rename(target)  # Before the sync, so that one commit of the journal covers both.
         disk.sync_tree(target)
         disk.sync_folder(target.parent)
+
+    def put(self, key: str, pieces: disk.Pieces) -> None:
+        # In place: nobody reads a key before a record names it, and until then it is trash.
+        disk.write_durably(self._prepare(key), pieces)
 
     def fetch(self, key: str) -> Path:
         path = self._root / key
@@ -147,10 +151,17 @@ class FolderStorage(Storage):
 
     def adopt_identity(self, identity: str) -> None:
         with self.staging() as staged, suppress(FileExistsError):
-            staged.write_text(identity)
-            disk.sync_tree(staged)
+            disk.write_durably(staged, [identity.encode()])
             os.link(staged, self._root / IDENTITY_FILE)
         disk.sync_folder(self._root)
+
+    def _prepare(self, key: str) -> Path:
+        target = self._root / key
+        if not target.parent.exists():
+            for folder in (target.parent.parent, target.parent):
+                folder.mkdir(exist_ok=True)
+                disk.sync_folder(folder.parent)
+        return target
 
 
 def open_storage(settings: StorageSettings) -> Storage:

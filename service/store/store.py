@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from redis.exceptions import AuthenticationError, RedisError
 
-from service.store.attempt import Attempt, Leases
+from service.store.attempt import Leases
 from service.store.database import PATIENCE_SECONDS, Database
 from service.store.datasets import Datasets
 from service.store.files import Files
@@ -30,7 +30,6 @@ class UnfitStoreError(Exception):
 
 class Store:
     def __init__(self, database: Database, storage: Storage, queue: Queue) -> None:
-        self._database = database
         self.storage = storage
         self.queue = queue
         self.files = Files(database, storage)
@@ -40,15 +39,12 @@ class Store:
         self.leases = Leases(database)
         self.watch = Watch(database)
 
-    def attempt(self, tenant: str, job_id: str) -> Attempt:
-        return Attempt(self._database, tenant, job_id)
-
     async def keep_up(self) -> None:
         """Apply expiry and mend what crashes leave behind, for ever. Any process may run this."""
         await asyncio.gather(
             _repeat(self.leases.release_lapsed, 1),
             _repeat(self.files.collect, 1),
-            _repeat(lambda: self.queue.restore(min_age_seconds=1), 3),
+            _repeat(self.queue.restore, 1),
             _repeat(lambda: asyncio.to_thread(self.storage.tidy), 3),
         )
 

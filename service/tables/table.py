@@ -6,6 +6,8 @@ A folder holds at most two files:
   matrix holds the columns that a job uses by default, so such a job maps it as it is. Of a
   distance matrix it holds the condensed form.
 - `cells.arrow`: every cell as it was uploaded, unless the matrix says it all.
+
+A table without cells may also be stored as that one file, with no folder.
 """
 
 import mmap
@@ -58,28 +60,34 @@ class Table:
     """The positions of unnamed, empty columns, which only the stored cells have."""
 
     @classmethod
-    def open(cls, folder: Path) -> "Table":
+    def open(cls, path: Path) -> "Table":
         """Map a saved table. Writes to its matrix stay private to this process."""
-        with (folder / MATRIX_FILE).open("rb") as file:
+        with (path / MATRIX_FILE if path.is_dir() else path).open("rb", buffering=0) as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         length = int.from_bytes(content[-8:], "little")
         footer = _read_footer(content[-8 - length : -8])
         matrix = np.ndarray(footer.shape, np.dtype(footer.dtype), content, footer.offset)
-        load_cells = (lambda: map_cells(folder / CELLS_FILE)) if footer.has_cells else None
+        load_cells = (lambda: map_cells(path / CELLS_FILE)) if footer.has_cells else None
         markers = Markers(tuple(footer.missing_values))
         return cls(footer.summary, matrix, load_cells, footer.named, markers, footer.unused_cells)
 
     def save(self, folder: Path) -> None:
         """Write the table into an existing folder."""
         with SteadyWriter(folder / MATRIX_FILE) as file:
-            file.write(self.matrix.reshape(-1).data)
-            self.write_footer(file)
+            file.writelines(self.file_content())
         if self.load_cells is not None:
             cells = self.load_cells()
             write_cells(folder / CELLS_FILE, cells.schema, cells.to_batches())
 
+    def file_content(self) -> list[bytes | memoryview]:
+        """What `table.bin` holds."""
+        return [self.matrix.reshape(-1).view(np.uint8).data, self._footer(0)]
+
     def write_footer(self, file: IO[bytes], offset: int = 0) -> None:
         """Complete a file that holds the matrix from `offset` on."""
+        file.write(self._footer(offset))
+
+    def _footer(self, offset: int) -> bytes:
         footer = _Footer(
             version=_VERSION,
             dtype=self.matrix.dtype.str,
@@ -92,7 +100,7 @@ class Table:
             summary=self.summary,
         )
         encoded = footer.model_dump_json(exclude_none=True).encode()
-        file.write(encoded + len(encoded).to_bytes(8, "little"))
+        return encoded + len(encoded).to_bytes(8, "little")
 
     @cached_property
     def cells(self) -> Any:

@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 
 import orjson
@@ -39,6 +39,7 @@ class Runner:
         self._storage = open_storage(setup.storage)
         # Jobs come in runs on one dataset, and mapping its pages again is a real cost.
         self._open_table = lru_cache(maxsize=1)(Table.open)
+        self._open_model = lru_cache(maxsize=2)(Model.open)
         self._scratch = self._storage.new_scratch_folder()
         self._is_loaded = False
         machine.calm_garbage_collector()
@@ -49,8 +50,7 @@ class Runner:
         with ExitStack() as afterwards:
             try:
                 model = self._compute(assignment, progress, afterwards)
-                warnings = [warning.model_dump() for warning in model.warnings]
-                report = Report("succeeded", warnings=warnings)
+                report = Report("succeeded", warnings=model.header.warnings)
             except Exception as error:
                 report = self._failure(error, assignment.job_id)
             yield report
@@ -58,6 +58,7 @@ class Runner:
     def rest(self) -> None:
         """Use a quiet moment to let go of files, and to load common kernels."""
         self._open_table.cache_clear()
+        self._open_model.cache_clear()
         self._is_loaded = self._is_loaded or warmup.preload()
         gc.collect()
 
@@ -68,23 +69,25 @@ class Runner:
             CATALOG[assignment.algorithm],
             self._parameters(assignment),
             self._open_table(afterwards.enter_context(storage.holding(assignment.table))),
-            {field: Model.open(storage.fetch(key)) for field, key in assignment.sources.items()},
+            {
+                field: self._open_model(storage.fetch(key))
+                for field, key in assignment.sources.items()
+            },
             self._scratch,
             Limits(**assignment.limits),
             progress,
         )
         # An accepted job may use half of the reserve. The rest keeps Redis alive.
-        size = sum(array.nbytes for array in model.tensors.values())
-        if storage.room() + storage.reserve_bytes // 2 < size:
+        content = model.file_content()
+        if storage.room() + storage.reserve_bytes // 2 < sum(map(len, content)):
             raise disk_full()
-        staged = afterwards.enter_context(storage.staging())
-        model.save(staged)
-        storage.publish(staged, assignment.model)
+        storage.put(assignment.model, content)
         return model
 
     def _empty_scratch(self) -> None:
-        for left in self._scratch.glob("*"):
-            disk.remove(left)
+        with suppress(FileNotFoundError):
+            for left in self._scratch.iterdir():
+                disk.remove(left)
 
     def _parameters(self, assignment: Assignment) -> JobParameters:
         values = assignment.parameters

@@ -2,26 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal
 
-from docket import Retry
 from redis.exceptions import RedisError
 
 from service.contract.problem import Problem, ProblemError
-from service.store.attempt import Attempt, Refusal
+from service.store.attempt import Attempt
 from service.store.database import Lane
-from service.store.records import JobRecord
-from service.store.store import Store
+from service.store.queue import Queue
+from service.store.records import JobRecord, new_id
 from service.worker.child import Child
 from service.worker.crew import Crew
 from service.worker.messages import PULSE_SECONDS, Assignment, Report
 
-Answer = TypeVar("Answer")
-
-_RETRY_FOREVER = Retry.forever(delay=timedelta(seconds=1))
+_POSTPONED_SECONDS = 1
 
 _log = logging.getLogger(__name__)
 
@@ -29,59 +24,60 @@ _log = logging.getLogger(__name__)
 class Slot:
     def __init__(
         self,
-        store: Store,
+        queue: Queue,
         crew: Crew,
         lane: Lane,
         *,
         memory_bytes: int,
         lease_seconds: float,
     ) -> None:
-        self._store = store
+        self._queue = queue
         self._crew = crew
         self._lane = lane
         self._memory_bytes = memory_bytes
         self._lease_seconds = lease_seconds
 
-    async def take(self, tenant: str, job_id: str, retry: Retry = _RETRY_FOREVER) -> None:
-        """Handle one message. Returning acknowledges it, and raising puts it back."""
+    async def take_jobs(self) -> None:
+        """Run one job after another, until the lane is empty or the worker stops."""
         try:
-            delay = await self._see_through(tenant, job_id)
-        except Exception:
-            _log.exception("A job goes back to the queue after a fault", extra={"job_id": job_id})
-            raise
-        if delay is not None:
-            retry.after(timedelta(seconds=delay))
+            while await self._take_next():
+                pass
+        except Exception:  # The job's lease lapses, and the queue calls again.
+            _log.exception("A worker met a fault")
 
-    async def _see_through(self, tenant: str, job_id: str) -> float | None:
-        """Return None once the job has ended, or else how soon to try it again."""
+    async def _take_next(self) -> bool:
+        """Return whether to go on."""
+        async with self._crew.borrow(self._lane) as child:
+            if child is None or (attempt := await self._claim()) == "empty":
+                return False
+            if isinstance(attempt, Attempt):
+                ending = await self._supervise(child, attempt)
+        if not isinstance(attempt, Attempt):
+            await asyncio.sleep(PULSE_SECONDS)
+        else:
+            await self._record(attempt, ending)
+            if ending.event == "postponed":
+                await asyncio.sleep(_POSTPONED_SECONDS)
+        return True
+
+    async def _claim(self) -> Attempt | Literal["empty", "later"]:
+        name, is_repeat = new_id(), False
         while True:
-            attempt = self._store.attempt(tenant, job_id)
-            async with self._crew.borrow(self._lane) as child:
-                if child is None:
-                    return 0
-                job = await self._claim(attempt)
-                if isinstance(job, JobRecord):
-                    ending = await self._supervise(child, attempt, job)
-            if job == "silent":
-                await asyncio.sleep(PULSE_SECONDS)  # Holding the message keeps the job's place.
-            elif not isinstance(job, JobRecord):
-                return None if job == "ended" else self._lease_seconds / 2
-            else:
-                await self._record(attempt, job, ending)
-                if ending.event in ("succeeded", "failed"):
-                    return None
-                if ending.event == "postponed":
-                    return 1
+            try:
+                return await self._queue.claim(
+                    self._lane,
+                    name,
+                    is_repeat=is_repeat,
+                    memory_bytes=self._memory_bytes,
+                    lease_seconds=self._lease_seconds,
+                )
+            except RedisError:
+                is_repeat = True
+                if not await self._sit_out():
+                    return "empty"
 
-    async def _claim(self, attempt: Attempt) -> JobRecord | Refusal:
-        return await self._insist(
-            lambda: attempt.start(
-                memory_bytes=self._memory_bytes, lease_seconds=self._lease_seconds
-            )
-        )
-
-    async def _supervise(self, child: Child, attempt: Attempt, job: JobRecord) -> Report:
-        outcome = child.run(_assignment(job, attempt))
+    async def _supervise(self, child: Child, attempt: Attempt) -> Report:
+        job, outcome = attempt.job, child.run(_assignment(attempt))
         disowned = asyncio.create_task(self._beat_while_owner(child, attempt))
         endings: list[asyncio.Future[Any]] = [outcome, disowned, self._crew.stopping]
         try:
@@ -107,43 +103,49 @@ class Slot:
                 if not await attempt.beat(child.progress):
                     return
 
-    async def _record(self, attempt: Attempt, job: JobRecord, ending: Report) -> None:
-        crashed = ending.event == "crashed"
-        if ending.event == "succeeded":
-            await self._insist(lambda: attempt.succeed(ending.warnings or []))
-        elif ending.event == "failed":
-            await self._insist(lambda: attempt.fail(Problem.model_validate(ending.problem)))
-        else:
-            await self._insist(lambda: attempt.release(counts=crashed))
+    async def _record(self, attempt: Attempt, ending: Report) -> None:
+        while not await _recorded(attempt, ending):
+            if not await self._sit_out():
+                return
+        submission = attempt.job.submission
         _log.log(
-            logging.WARNING if crashed else logging.INFO,
+            logging.WARNING if ending.event == "crashed" else logging.INFO,
             "Attempt ended",
             extra={
-                "job_id": attempt.job_id,
-                "tenant": job.submission.tenant,
-                "algorithm": job.submission.algorithm,
-                "attempt": job.attempts,
+                "job_id": submission.id,
+                "tenant": submission.tenant,
+                "algorithm": submission.algorithm,
+                "attempt": attempt.job.attempts,
                 "outcome": ending.event,
             },
         )
 
-    async def _insist(self, call: Callable[[], Awaitable[Answer]]) -> Answer:
-        """Repeat a call until Redis answers, or the worker stops."""
-        while True:
-            try:
-                return await call()
-            except RedisError:
-                if self._crew.stopping.done():
-                    raise
-                await asyncio.sleep(PULSE_SECONDS)
+    async def _sit_out(self) -> bool:
+        """Give Redis a moment to come back. Return False if the worker stops instead."""
+        await asyncio.wait([self._crew.stopping], timeout=PULSE_SECONDS)
+        return not self._crew.stopping.done()
 
 
-def _assignment(job: JobRecord, attempt: Attempt) -> Assignment:
-    submission = job.submission
+async def _recorded(attempt: Attempt, ending: Report) -> bool:
+    try:
+        match ending.event:
+            case "succeeded":
+                await attempt.succeed(ending.warnings or [])
+            case "failed":
+                await attempt.fail(Problem.model_validate(ending.problem))
+            case "crashed" | "interrupted" | "postponed":
+                await attempt.release(ending.event)
+    except RedisError:
+        return False
+    return True
+
+
+def _assignment(attempt: Attempt) -> Assignment:
+    submission = attempt.job.submission
     return Assignment(
         job_id=submission.id,
         algorithm=submission.algorithm,
-        parameters=job.parameters,
+        parameters=attempt.job.parameters,
         explicit_parameters=submission.explicit_parameters,
         bulky_parameters=submission.bulky_parameters,
         table=submission.table,

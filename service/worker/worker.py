@@ -8,26 +8,23 @@ import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 
-import docket
 from redis.exceptions import RedisError
 
 from service.process import machine
 from service.process.tether import Tethered, python_command
 from service.store.database import LANES, PATIENCE_SECONDS, Lane
 from service.store.fleet import Offer
-from service.store.queue import TASK
 from service.store.records import new_id
 from service.store.storage import StorageSettings
 from service.store.store import Store, open_store
 from service.worker.crew import Crew
-from service.worker.messages import MORE_TO_WARM, PULSE_SECONDS, Setup
+from service.worker.messages import MORE_TO_WARM, Setup
 from service.worker.slot import Slot
 
-# While small jobs run, the next are fetched and the last recorded.
-_MESSAGES_HELD: dict[Lane, int] = {"small": 4, "large": 1}
+# While two small jobs run, another is recorded.
+_AT_ONCE: dict[Lane, int] = {"small": 3, "large": 1}
 
 _LAST_SECONDS = 12
 
@@ -84,34 +81,16 @@ class _Worker:
         _log.info("Worker stopped", extra={"worker": self._name})
 
     async def _consume(self, lane: Lane) -> None:
-        settings, queue = self._settings, self._store.queue.dockets[lane]
+        settings, queue = self._settings, self._store.queue
         slot = Slot(
-            self._store,
+            queue,
             self._crew,
             lane,
             memory_bytes=settings.offer.memory_bytes,
             lease_seconds=settings.lease_seconds,
         )
-        queue.register(slot.take, names=[TASK])
         await self._crew.children[lane].ready.wait()
-        if lane == "large":
-            await self._let_leases_lapse()
-        async with docket.Worker(
-            queue,
-            name=self._name,
-            concurrency=_MESSAGES_HELD[lane],
-            redelivery_timeout=timedelta(seconds=settings.lease_seconds),
-            reconnection_delay=timedelta(seconds=0.5),
-            scheduling_resolution=timedelta(seconds=0.5),
-            schedule_automatic_tasks=False,
-        ) as consumer:
-            await consumer.run_forever()
-
-    async def _let_leases_lapse(self) -> None:
-        """If this worker replaces a dead one, that one's job must come before the next long one."""
-        with suppress(RedisError):
-            while await self._store.leases.any_silent():
-                await asyncio.sleep(PULSE_SECONDS)
+        await queue.answer_calls(lane, slot.take_jobs, worker=self._name, at_once=_AT_ONCE[lane])
 
     async def _advertise(self) -> None:
         """Tell the APIs, for as long as it is true, that this worker can take jobs."""

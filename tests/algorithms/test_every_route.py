@@ -37,7 +37,8 @@ def run_on(threads, spec, request, x):
 @pytest.mark.parametrize(("spec", "trial"), TRIALS)
 def test_a_stored_answer_is_complete_repeatable_and_predicts_its_own_rows(spec, trial, tmp_path):
     x = trial_data(trial)
-    run_on(3, spec, trial.parameters, x).save(tmp_path / "model")
+    content = run_on(3, spec, trial.parameters, x).file_content()
+    (tmp_path / "model").write_bytes(b"".join(content))
     model = Model.open(tmp_path / "model")
 
     answer = as_json(model)

@@ -62,7 +62,7 @@ def test_the_estimate_is_between_the_peak_and_twice_it(name, trial, tmp_path):
 
     tracemalloc.start()
     try:
-        run(spec, parameters, table, sources, tmp_path, limits).save(tmp_path / "model")
+        run(spec, parameters, table, sources, tmp_path, limits).file_content()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

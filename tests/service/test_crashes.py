@@ -4,6 +4,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import psutil
 import pytest
@@ -46,11 +47,16 @@ def endless(shared):
     return endless_job(shared.client)
 
 
+def send(signal, processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # The test before may have cancelled its job.
+            process.send_signal(signal)
+
+
 def caught_running(site):
     """A small job that stays running, because the compute processes are suspended."""
     children = compute_processes(site.workers[0].pid)
-    for child in children:
-        child.suspend()
+    send(SIGSTOP, children)
     url = submit(site.client)
     await_status(site.client, url, "running")
     return url, children
@@ -70,8 +76,7 @@ def is_dead(process):
 
 def test_a_job_survives_its_compute_process(site):
     url, children = caught_running(site)
-    for child in children:
-        child.kill()
+    send(SIGKILL, children)
     assert_right(ended(site.client, url), attempts=2)
 
 
@@ -84,9 +89,7 @@ def test_a_frozen_compute_process_is_replaced(site):
 def test_a_job_survives_its_worker_and_no_compute_process_does(site):
     url, children = caught_running(site)
     site.kill(site.workers[0])
-    for child in children:
-        with suppress(psutil.NoSuchProcess):
-            child.resume()
+    send(SIGCONT, children)
     eventually(lambda: all(map(is_dead, children)))
     await_status(site.client, url, "queued")
     site.start_worker()
@@ -118,8 +121,7 @@ def test_a_job_that_kills_three_times_is_given_up(site, endless):
     url = submit(site.client, endless)
     for attempt in (1, 2, 3):
         eventually(lambda attempt=attempt: site.client.get(url).json()["attempts"] == attempt)
-        for child in compute_processes(site.workers[0].pid):
-            child.kill()
+        send(SIGKILL, compute_processes(site.workers[0].pid))
     job = ended(site.client, url)
     assert (job["status"], job["error"]["code"], job["attempts"]) == ("failed", "worker_crashed", 3)
     run(site.client)
@@ -158,8 +160,7 @@ def test_a_waiting_caller_sits_out_a_redis_outage(site):
         waited = caller.submit(ended, site.client, url)
         time.sleep(0.3)
         site.kill(site.redis)
-        for child in children:
-            child.resume()
+        send(SIGCONT, children)
         time.sleep(0.3)
         site.start_redis()
         assert_right(waited.result(), attempts=1)
@@ -191,8 +192,7 @@ def test_jobs_wait_while_storage_is_away(site):
     client, storage = site.client, site.folder / "storage"
     url, children = caught_running(site)
     away = storage.rename(site.folder / "away")
-    for child in children:
-        child.resume()
+    send(SIGCONT, children)
     for response in (client.post("/v1/datasets", content=PEOPLE), client.get("/readyz")):
         assert str(site.folder) not in problem(response, 503, "storage_unavailable")
     await_status(client, url, "queued")

@@ -35,7 +35,7 @@ def with_store(url, folder, use=None):
     return asyncio.run(opened())
 
 
-async def queued_job(store, memory_bytes=1):
+async def queued_job(store, memory_bytes=1, lane="small"):
     job_id = new_id()
     submission = Submission(
         **dict.fromkeys(("dataset_id", "bulky_parameters", "idempotency_key", "fingerprint")),
@@ -43,7 +43,7 @@ async def queued_job(store, memory_bytes=1):
         tenant="t",
         id=job_id,
         algorithm="kmeans",
-        lane="small",
+        lane=lane,
         table="t/tables/rows",
         table_owner=Reference("job", job_id),
         sources={},
@@ -57,45 +57,89 @@ async def queued_job(store, memory_bytes=1):
     return job_id
 
 
-def start(attempt):
-    return attempt.start(memory_bytes=100, lease_seconds=1)
+def claim(store, lane="small", name=None, memory_bytes=100):
+    """Given a `name`, as a worker does that has had no answer to its first call."""
+    return store.queue.claim(
+        lane, name or new_id(), is_repeat=bool(name), memory_bytes=memory_bytes, lease_seconds=1
+    )
+
+
+async def count_messages(store):
+    return (await store.queue.dockets["small"].snapshot()).total_tasks
 
 
 def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path):
     async def use(store):
-        job_id = await queued_job(store)
-        old, new = store.attempt("t", job_id), store.attempt("t", job_id)
-        assert (await start(old)).attempts == (await start(old)).attempts == 1
+        job_id, next_id = [await queued_job(store, lane="large") for _ in range(2)]
+        old, again = [await claim(store, "large", name="same") for _ in range(2)]
+        assert (old.model, old.job.attempts) == (again.model, 1)
         assert await old.beat(0.5)
-        assert await start(new) == "taken"
         await asyncio.sleep(1.1)
         await store.leases.release_lapsed()
-        assert await start(new) == "silent"
+        assert await claim(store, "large") == "later"
         await store.leases.release_lapsed()
         assert (await store.jobs.get("t", job_id)).status == "queued"
-        assert (await start(new)).attempts == 2
+        new = await claim(store, "large")
+        assert (new.job.submission.id, new.job.attempts) == (job_id, 2)
         assert not await old.beat(0.9)
         assert await new.beat(0.1)
         assert (await store.jobs.get("t", job_id)).progress == 0.5
 
-        for attempt in (old, new, new):
-            with store.storage.staging() as file:
-                file.touch()
-                store.storage.publish(file, attempt.model)
+        for attempt in (old, new):
+            store.storage.put(attempt.model, [b"model"])
             await attempt.succeed([])
+        await new.succeed([])
         await store.files.collect()
         assert (await store.jobs.cancel("t", job_id)).model == new.model
         assert list((tmp_path / "s/t/models").iterdir()) == [tmp_path / "s" / new.model]
-        assert await start(store.attempt("t", job_id)) == "ended"
+        await store.jobs.cancel("t", next_id)
+        assert await claim(store, "large") == "empty"
 
     with_store(url, tmp_path / "s", use)
 
 
-def test_a_job_is_left_to_a_worker_with_enough_memory(url, tmp_path):
+def test_a_job_is_left_to_a_worker_with_enough_memory_and_holds_up_no_other(url, tmp_path):
     async def use(store):
-        job_id = await queued_job(store, memory_bytes=500)
+        large, small = await queued_job(store, memory_bytes=500), await queued_job(store)
         await store.fleet.offer("large", Offer(memory_bytes=2**40, threads=1), seconds=60)
-        assert await start(store.attempt("t", job_id)) == "taken"
+        assert (await claim(store)).job.submission.id == small
+        assert await claim(store) == "later"
+        assert (await claim(store, memory_bytes=2**40)).job.submission.id == large
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_a_job_keeps_its_place_unless_it_is_postponed(url, tmp_path):
+    async def use(store):
+        first, second = await queued_job(store), await queued_job(store)
+        for reason in ("crashed", "interrupted", "postponed"):
+            attempt = await claim(store)
+            assert attempt.job.submission.id == first
+            await attempt.release(reason)
+        assert (await claim(store)).job.submission.id == second
+        assert (await claim(store)).job.attempts == 2
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_one_waiting_message_brings_as_many_workers_as_there_are_jobs(url, tmp_path):
+    async def use(store):
+        async def take_one():
+            attempts.append(await claim(store))
+            await all_taken.wait()
+
+        attempts, all_taken = [], asyncio.Event()
+        job_ids = {await queued_job(store) for _ in range(4)}
+        assert await count_messages(store) == 1
+        answering = asyncio.create_task(
+            store.queue.answer_calls("small", take_one, worker="w", at_once=9)
+        )
+        while len(attempts) < len(job_ids):
+            await asyncio.sleep(0.01)
+        assert {attempt.job.submission.id for attempt in attempts} == job_ids
+        all_taken.set()
+        answering.cancel()
+        await asyncio.wait([answering])
 
     with_store(url, tmp_path / "s", use)
 
@@ -154,12 +198,12 @@ def test_password_and_tls_come_from_the_url(tmp_path):
     server = Tethered(command, folder=tmp_path)
     url = f"rediss://:hush@127.0.0.1:{port}/2?ssl_ca_certs={certificate}"
 
-    async def count_messages(store):
+    async def use(store):
         await queued_job(store)
-        return (await store.queue.dockets["small"].snapshot()).total_tasks
+        return await count_messages(store)
 
     try:
-        assert with_store(url, tmp_path / "s", count_messages) == 1
+        assert with_store(url, tmp_path / "s", use) == 1
         with pytest.raises(UnfitStoreError, match="password") as refusal:
             with_store(url.replace("hush", "wrong-word"), tmp_path / "s")
         assert "wrong-word" not in str(refusal.value)

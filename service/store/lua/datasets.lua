@@ -13,6 +13,10 @@ function operations.create_dataset(tenant, id, format, table_key, fingerprint, s
   return redis.call('HGETALL', key)
 end
 
+function operations.find_table(tenant, id)
+  return redis.call('HGET', keys.record(tenant, 'dataset', id), 'table')
+end
+
 function operations.list_datasets(tenant, cursor, limit)
   return page(keys.datasets(tenant), tenant, 'dataset', cursor, limit)
 end

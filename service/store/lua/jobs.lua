@@ -4,20 +4,21 @@
 -- that key, so it also tells which attempt owns the job.
 
 local UNFINISHED = { queued = true, running = true }
-local SILENCE_SECONDS = 1 -- An owner beats several times in this long.
 
 local function load_job(tenant, id)
   local key = keys.record(tenant, 'job', id)
-  local fields = redis.call('HMGET', key, 'submission', 'status', 'sequence', 'model')
+  local fields = redis.call('HMGET', key, 'submission', 'status', 'sequence', 'model', 'format', 'attempts')
   if not fields[1] then return nil end
   local job = cjson.decode(fields[1])
   job.key, job.status, job.sequence, job.model = key, fields[2], fields[3], fields[4]
+  job.format, job.attempts = fields[5], tonumber(fields[6] or 0)
   return job
 end
 
 local function owned_by(job, model) return job and job.status == 'running' and job.model == model end
 
-local function index(job, status, listed)
+-- `since` is the job's place in its lane, by default the last.
+local function index(job, status, listed, since)
   for _, algorithm in ipairs({ '', job.algorithm }) do
     for _, dataset_id in ipairs(given(job.dataset_id) and { '', job.dataset_id } or { '' }) do
       local key = keys.jobs(job.tenant, status, algorithm, dataset_id)
@@ -26,7 +27,7 @@ local function index(job, status, listed)
   end
   if UNFINISHED[status] then
     local key, member = keys.lane(job.lane, status), job.tenant .. ':' .. job.id
-    if listed then redis.call('ZADD', key, stamp(now), member) else redis.call('ZREM', key, member) end
+    if listed then redis.call('ZADD', key, since or stamp(now), member) else redis.call('ZREM', key, member) end
   end
 end
 
@@ -36,10 +37,10 @@ local function announce(job)
   redis.call('PUBLISH', CHANNEL, job.id .. ' ' .. record)
 end
 
-local function move(job, status)
+local function move(job, status, since)
   if job.status then index(job, job.status, false) end
   job.status = status
-  index(job, status, true)
+  index(job, status, true, since)
   redis.call('HSET', job.key, 'status', status)
 end
 
@@ -96,15 +97,16 @@ function operations.find_idempotent(tenant, digest)
   return id and operations.read(tenant, 'job', id) or {}
 end
 
-function operations.create_job(format, submission, parameters, warnings, max_queued)
+-- Returns the outcome, the record, and 1 if a worker must be called.
+function operations.create_job(format, submission, parameters, warnings, max_queued, stream, group)
   local job = cjson.decode(submission)
   if given(job.idempotency_key) then
     local earlier = operations.find_idempotent(job.tenant, job.idempotency_key)
-    if #earlier > 0 then return { 'repeated', earlier } end
+    if #earlier > 0 then return { 'repeated', earlier, 0 } end
   end
-  if count_queued() >= tonumber(max_queued) then return { 'full', {} } end
+  if count_queued() >= tonumber(max_queued) then return { 'full', {}, 0 } end
   for _, need in ipairs(job.needs) do
-    if operations.still_holds(job.tenant, need.kind, need.id, job.table) == 0 then return { 'gone', {} } end
+    if operations.still_holds(job.tenant, need.kind, need.id, job.table) == 0 then return { 'gone', {}, 0 } end
   end
 
   job.key = keys.record(job.tenant, 'job', job.id)
@@ -118,77 +120,17 @@ function operations.create_job(format, submission, parameters, warnings, max_que
   if given(job.idempotency_key) then
     redis.call('SET', keys.idempotency(job.tenant, job.idempotency_key), job.id)
   end
-  return { 'created', redis.call('HGETALL', job.key) }
+  return { 'created', redis.call('HGETALL', job.key), operations.lacks_call(job.lane, stream, group) }
 end
 
 function operations.list_jobs(tenant, status, algorithm, dataset_id, cursor, limit)
   return page(keys.jobs(tenant, status, algorithm, dataset_id), tenant, 'job', cursor, limit)
 end
 
--- Make the attempt that will write `model` the job's owner. See `Attempt.start` for the outcomes.
-function operations.start_job(tenant, id, model, format, memory_bytes, lease, max_attempts, crashed)
-  local job = load_job(tenant, id)
-  if not job or not UNFINISHED[job.status] then return { 'ended', {} } end
-  if owned_by(job, model) then return { 'started', redis.call('HGETALL', job.key) } end
-  local fields = redis.call('HMGET', job.key, 'format', 'beat_at', 'attempts')
-  if tonumber(fields[1]) > tonumber(format) then return { 'taken', {} } end
-  if job.status == 'running' then return { now - fields[2] < SILENCE_SECONDS and 'taken' or 'silent', {} } end
-  if tonumber(fields[3] or 0) >= tonumber(max_attempts) then
-    finish(job, 'failed', 'error', crashed)
-    return { 'ended', {} }
-  end
-  if job.memory_bytes > tonumber(memory_bytes) then
-    for _, offer in ipairs(operations.list_workers()) do
-      if cjson.decode(offer).memory_bytes >= job.memory_bytes then return { 'taken', {} } end
-    end
-  end
-
-  move(job, 'running')
-  redis.call('HSET', job.key, 'model', model, 'lease', lease, 'started_at', stamp(now), 'beat_at', stamp(now))
-  redis.call('HINCRBY', job.key, 'attempts', 1)
-  return { 'started', redis.call('HGETALL', job.key) }
-end
-
--- Say that the attempt is alive. Returns whether it still owns the job.
-function operations.beat(tenant, id, model, progress)
-  local job = load_job(tenant, id)
-  if not owned_by(job, model) then return 0 end
-  local before = redis.call('HMGET', job.key, 'progress', 'started_at', 'beat_at')
-  local advanced = tonumber(progress) > tonumber(before[1] or 0)
-  redis.call('HSET', job.key, 'beat_at', stamp(now), 'progress', advanced and progress or before[1] or 0)
-  -- The start is announced by the first beat, which most jobs are too short to have.
-  if advanced or before[2] == before[3] then announce(job) end
-  return 1
-end
-
--- Put a running job back. `refund` takes the attempt off its count.
-function operations.release_job(tenant, id, model, refund)
-  local job = load_job(tenant, id)
-  if not owned_by(job, model) then return trash(model) end
-  disown(job)
-  move(job, 'queued')
-  redis.call('HDEL', job.key, 'started_at', 'beat_at', 'lease')
-  if refund ~= '' then redis.call('HINCRBY', job.key, 'attempts', -1) end
-  announce(job)
-end
-
--- The first ending wins. A worker whose reply was lost may safely say it again.
-function operations.finish_job(tenant, id, model, status, ...)
-  local job = load_job(tenant, id)
-  if owned_by(job, model) then
-    finish(job, status, ...)
-  elseif not (job and job.model == model) then
-    trash(model)
-  end
-end
-
--- Returns the status that the job had, and its record.
 function operations.cancel_job(tenant, id)
   local job = load_job(tenant, id)
-  if not job then return { 'missing', {} } end
-  local before = job.status
-  if UNFINISHED[before] then finish(job, 'cancelled') end
-  return { before, redis.call('HGETALL', job.key) }
+  if job and UNFINISHED[job.status] then finish(job, 'cancelled') end
+  return operations.read(tenant, 'job', id)
 end
 
 -- Delete a job that has ended. Returns the outcome, and the storage keys that are now trash.
@@ -203,31 +145,4 @@ function operations.delete_job(tenant, id)
   if job.model then table.insert(job.files, job.model) end
   for _, file in ipairs(job.files) do trash(file) end
   return { 'deleted', job.files }
-end
-
--- The running jobs whose owners have fallen silent: tenant, id, model, and 1 if the lease is over.
-function operations.list_silent()
-  local found = {}
-  for _, lane in ipairs(LANES) do
-    for _, member in ipairs(redis.call('ZRANGE', keys.lane(lane, 'running'), 0, -1)) do
-      local tenant, id = string.match(member, '^(.-):(.*)$')
-      local fields = redis.call('HMGET', keys.record(tenant, 'job', id), 'model', 'beat_at', 'lease')
-      local silence = now - fields[2]
-      if silence >= SILENCE_SECONDS then
-        table.insert(found, { tenant, id, fields[1], silence > tonumber(fields[3]) and 1 or 0 })
-      end
-    end
-  end
-  return found
-end
-
--- The unfinished jobs of a lane for which the queue holds no message.
-function operations.list_unqueued(lane, message_prefix, min_age)
-  local found = {}
-  for status in pairs(UNFINISHED) do
-    for _, member in ipairs(redis.call('ZRANGEBYSCORE', keys.lane(lane, status), 0, stamp(now - min_age))) do
-      if redis.call('EXISTS', message_prefix .. member) == 0 then table.insert(found, member) end
-    end
-  end
-  return found
 end

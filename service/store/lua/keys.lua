@@ -17,7 +17,7 @@ function keys.jobs(tenant, status, algorithm, dataset_id)
 end
 -- String: the job that an Idempotency-Key made.
 function keys.idempotency(tenant, digest) return 'clustering:' .. tenant .. ':idempotency:' .. digest end
--- Sorted set: 'tenant:id' of a lane's queued or running jobs, by the time they became so.
+-- Sorted set: 'tenant:id' of a lane's queued or running jobs, in the order of their turns.
 function keys.lane(lane, status) return 'clustering-shared:lane:' .. lane .. ':' .. status end
 
 keys.expiry = 'clustering-shared:expiry' -- Sorted set: 'tenant:kind:id' by time of expiry.

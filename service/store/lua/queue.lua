@@ -1,0 +1,114 @@
+-- Which attempt runs which job. A worker comes here when a message of the lane's docket calls it.
+
+local SILENCE_SECONDS = 1 -- An owner beats several times in this long.
+local MOST_PASSED_OVER = 100
+
+local function split(member) return string.match(member, '^(.-):(.*)$') end
+
+-- Returns 1 if the lane has a queued job, and no message that a worker has yet to receive.
+function operations.lacks_call(lane, stream, group)
+  if redis.call('ZCARD', keys.lane(lane, 'queued')) == 0 then return 0 end
+  local messages = redis.call('XLEN', stream)
+  if messages == 0 then return 1 end
+  local received = redis.pcall('XPENDING', stream, group)[1] or 0 -- The first worker makes the group.
+  return messages <= received and 1 or 0
+end
+
+-- The running jobs whose owners have fallen silent: tenant, id, model, and 1 if the lease is over.
+function operations.list_silent(...)
+  local found = {}
+  for _, lane in ipairs({ ... }) do
+    for _, member in ipairs(redis.call('ZRANGE', keys.lane(lane, 'running'), 0, -1)) do
+      local tenant, id = split(member)
+      local fields = redis.call('HMGET', keys.record(tenant, 'job', id), 'model', 'beat_at', 'lease')
+      local silence = now - fields[2]
+      if silence >= SILENCE_SECONDS then
+        table.insert(found, { tenant, id, fields[1], silence > tonumber(fields[3]) and 1 or 0 })
+      end
+    end
+  end
+  return found
+end
+
+local function model_key(job, attempt) return job.tenant .. '/models/' .. job.id .. '-' .. attempt end
+
+local function find_owned(lane, attempt)
+  for _, member in ipairs(redis.call('ZRANGE', keys.lane(lane, 'running'), 0, -1)) do
+    local job = load_job(split(member))
+    if job.model == model_key(job, attempt) then return job end
+  end
+end
+
+-- A job that this worker's memory cannot hold is its own all the same, unless another's can.
+local function is_for_another(job, format, memory_bytes)
+  if tonumber(job.format) > tonumber(format) then return true end
+  if job.memory_bytes <= tonumber(memory_bytes) then return false end
+  for _, offer in ipairs(operations.list_workers()) do
+    if cjson.decode(offer).memory_bytes >= job.memory_bytes then return true end
+  end
+  return false
+end
+
+local function first_suitable(lane, format, memory_bytes)
+  for place = 0, MOST_PASSED_OVER do
+    local member = redis.call('ZRANGE', keys.lane(lane, 'queued'), place, place)[1]
+    if not member then return nil end
+    local job = load_job(split(member))
+    if not is_for_another(job, format, memory_bytes) then return job end
+  end
+end
+
+-- Make the attempt the owner of the lane's next job. `Queue.claim` explains the outcomes.
+-- `is_repeat` says that the answer to the same call may have been lost.
+function operations.claim_job(lane, stream, group, attempt, is_repeat, format, memory_bytes, lease)
+  local job = is_repeat ~= '' and find_owned(lane, attempt)
+  if not job then
+    -- A dead worker's job must not end up behind a long one.
+    if lane == 'large' and #operations.list_silent(lane) > 0 then return { 'later', 0 } end
+    job = first_suitable(lane, format, memory_bytes)
+    if not job then
+      local is_empty = redis.call('ZCARD', keys.lane(lane, 'queued')) == 0
+      return { is_empty and 'empty' or 'later', operations.lacks_call(lane, stream, group) }
+    end
+    move(job, 'running')
+    redis.call('HSET', job.key, 'model', model_key(job, attempt), 'lease', lease,
+      'attempts', job.attempts + 1, 'started_at', stamp(now), 'beat_at', stamp(now))
+  end
+  return { 'claimed', operations.lacks_call(lane, stream, group), redis.call('HGETALL', job.key) }
+end
+
+-- Say that the attempt is alive. Returns whether it still owns the job.
+function operations.beat(tenant, id, model, progress)
+  local job = load_job(tenant, id)
+  if not owned_by(job, model) then return 0 end
+  local before = redis.call('HMGET', job.key, 'progress', 'started_at', 'beat_at')
+  local advanced = tonumber(progress) > tonumber(before[1] or 0)
+  redis.call('HSET', job.key, 'beat_at', stamp(now), 'progress', advanced and progress or before[1] or 0)
+  -- The start is announced by the first beat, which most jobs are too short to have.
+  if advanced or before[2] == before[3] then announce(job) end
+  return 1
+end
+
+-- Put a running job back, or fail it with `error` after too many crashes. See `Attempt.release`.
+function operations.release_job(tenant, id, model, reason, max_attempts, error)
+  local job = load_job(tenant, id)
+  if not owned_by(job, model) then return trash(model) end
+  if reason == 'crashed' and job.attempts >= tonumber(max_attempts) then
+    return finish(job, 'failed', 'error', error)
+  end
+  disown(job)
+  move(job, 'queued', reason ~= 'postponed' and redis.call('HGET', job.key, 'created_at'))
+  redis.call('HDEL', job.key, 'started_at', 'beat_at', 'lease')
+  if reason ~= 'crashed' then redis.call('HINCRBY', job.key, 'attempts', -1) end
+  announce(job)
+end
+
+-- The first ending wins. A worker whose reply was lost may safely say it again.
+function operations.finish_job(tenant, id, model, status, ...)
+  local job = load_job(tenant, id)
+  if owned_by(job, model) then
+    finish(job, status, ...)
+  elseif not (job and job.model == model) then
+    trash(model)
+  end
+end
