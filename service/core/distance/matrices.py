@@ -61,7 +61,7 @@ def _copy_upper(
 def square_matrix(space: Space, scale: float, progress: Progress = unwatched) -> Floats:
     """All distances times `scale`, as a symmetric float32 matrix. See `_narrow` for its range."""
     matrix = np.empty((space.size, space.size), np.float32)
-    tiles = Tiles(space)
+    tiles = Tiles(space, rough=True)
 
     def fill(first: int, last: int) -> None:
         for start, stop, tile in tiles.across(first, last, first, space.size):

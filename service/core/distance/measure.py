@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.directions import unit_rows
 from service.core.distance import space as codes
 from service.core.distance.space import Space, coordinate_space, given_space
 from service.core.errors import UnusableDataError
@@ -54,14 +55,15 @@ class Measure:
         if self.metric == "mahalanobis":
             return coordinate_space(_whitened(x, self.origin, self.scaling))
         if self.metric == "gower":
-            empty = np.asarray(np.isnan(x).all(axis=1))
-            _refuse_rows(empty, "empty_rows", "gower needs at least one value")
+            _refuse_empty_rows(x)
             rows = x - self.origin
             rows /= self.scaling
             return coordinate_space(rows, codes.GOWER)
         if self.metric == "given":
             return given_space(x)
-        return coordinate_space(_directions(x, self.metric == "correlation"), codes.SQUARED)
+        # Between rows of length √½, the squared distance is one minus the cosine.
+        rows = unit_rows(x, np.float64, centered=self.metric == "correlation", length=0.5**0.5)
+        return coordinate_space(rows, codes.SQUARED)
 
 
 def fit_measure(
@@ -86,10 +88,13 @@ def fit_measure(
     return Measure(metric)
 
 
-def _refuse_rows(unusable: Bools, code: str, reason: str) -> None:
-    if unusable.any():
-        message = f"{reason} in each row. Remove the rows without, or choose another metric."
-        raise UnusableDataError(code, message, np.flatnonzero(unusable).tolist())
+def _refuse_empty_rows(x: Floats) -> None:
+    if len(empty := np.flatnonzero(np.isnan(x).all(axis=1))):
+        message = (
+            "gower needs at least one value in each row. "
+            "Remove the rows without, or choose another metric."
+        )
+        raise UnusableDataError("empty_rows", message, empty.tolist())
 
 
 def _counted_words(words: Ints, first_row: int) -> Floats:
@@ -126,28 +131,3 @@ def _add_product(left: Floats, right: Floats, out: Floats) -> None:
                 factor = left[row, inner]
                 for column in range(right.shape[1]):
                     out[row, column] += factor * right[inner, column]
-
-
-def _directions(x: Floats, centered: bool) -> Floats:
-    """Rows of length √½, between which the squared distance is one minus the cosine."""
-    rows = np.empty(x.shape)
-    flat = np.empty(len(x), dtype=np.bool_)
-
-    def normalize(start: int, stop: int) -> None:
-        block = rows[start:stop]
-        block[:] = x[start:stop]
-        if centered:
-            block -= block[:, :1].copy()  # Leaves exact zeros in a constant row.
-            block -= block.mean(axis=1, keepdims=True)
-        largest = np.maximum(block.max(axis=1), -block.min(axis=1))
-        flat[start:stop] = largest == 0
-        if largest.all():
-            block /= largest[:, None]  # Keeps the squares in range.
-            block /= np.sqrt(2 * np.square(block).sum(axis=1, keepdims=True))
-
-    parallel.map_blocks(normalize, len(x), max(1, 32 * _BLOCK_ROWS // x.shape[1]))
-    if centered:
-        _refuse_rows(flat, "constant_rows", "The correlation metric needs two different values")
-    else:
-        _refuse_rows(flat, "zero_rows", "The cosine metric needs a value other than zero")
-    return rows

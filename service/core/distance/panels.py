@@ -57,9 +57,13 @@ def to_panels(rows: Floats) -> Floats:
 
 @lean_kernel
 def _transpose(rows: Floats, panels: Floats) -> None:
-    """Fill every slot of `panels` from `rows`."""
-    for slot in range(len(panels) * PANEL):
-        set_slot(panels, slot, rows, min(slot, len(rows) - 1))
+    """Fill every slot of `panels` from `rows`, as many columns at a time as stay in the cache."""
+    for index in range(len(panels)):
+        for first in range(0, rows.shape[1], _CACHED_COLUMNS):
+            for lane in range(PANEL):
+                values = rows[min(index * PANEL + lane, len(rows) - 1), first:]
+                for column in range(min(len(values), _CACHED_COLUMNS)):
+                    panels[index, np.uint64(first + column), lane] = values[column]
 
 
 @inline_kernel

@@ -12,6 +12,9 @@ SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, GOWER = range(6)
 TANIMOTO, SHARED_FRACTION, HAMMING, GIVEN = range(6, 10)
 COORDINATE_CODES = (SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI)
 
+WIDE_COLUMNS = 96
+"""From this width on, dot products are quicker than differences."""
+
 
 class Space(NamedTuple):
     """Every kind of data in one layout, so that each kernel is compiled once.
@@ -38,6 +41,11 @@ class Space(NamedTuple):
         """The space of some rows, in the order given."""
         rows = self.rows[chosen] if isinstance(chosen, slice) else self.rows.take(chosen, axis=0)
         return Space(self.code, rows, self.constants)
+
+
+def matrix_pays(size: int, width: int) -> bool:
+    """Whether distances are dear, and their condensed matrix no larger than four sets of rows."""
+    return width >= WIDE_COLUMNS and size <= 8 * width
 
 
 def coordinate_space(x: Floats, code: int = EUCLIDEAN) -> Space:

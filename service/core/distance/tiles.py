@@ -3,46 +3,47 @@
 import threading
 from collections.abc import Iterator
 
+import numpy as np
+
 from service.core.arrays import Floats
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
-from service.core.distance.products import products_of, to_distances
-from service.core.distance.space import EUCLIDEAN, SQUARED, Space
-
-_PRODUCT_COLUMNS = 96
-_PRODUCT_ROWS = 256
+from service.core.distance.products import Need, products_of, to_distances
+from service.core.distance.space import WIDE_COLUMNS, Space
 
 
 class Tiles:
-    """The distances among the rows of one space, accurate to about eleven digits or better.
+    """The distances among the rows of one space, to about eleven digits or better.
 
+    `rough` allows six digits. With a `limit`, they need only lie on the right side of it.
     Threads may share it. Work on `height` rows at a time, so that a tile stays in the cache.
     """
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, space: Space, rough: bool = False, limit: float | None = None) -> None:
+        self.space, self._need = space, Need(rough, limit)
         self._scratch = threading.local()
-        by_products = (
-            space.code in (SQUARED, EUCLIDEAN)
-            and space.rows.shape[1] >= _PRODUCT_COLUMNS
-            and space.size >= _PRODUCT_ROWS
-        )
-        self._products = products_of(space.rows) if by_products else None
+        self._products = products_of(space, self._need)
+        self.height = 128
+        self.width = 33 * PANEL  # A power of two would thrash the cache.
         if self._products is None:
             self._panels = to_panels(space.rows)
-        self.height = 512 if by_products else 128
-        self.width = 33 * PANEL  # A power of two would thrash the cache.
+        elif space.rows.shape[1] >= WIDE_COLUMNS:
+            # BLAS gains from tall strips, but threads need a few to share.
+            self.height = min(512, padded(-(-space.size // 4)))
 
     def tile(self, first: int, last: int, start: int, stop: int) -> Floats:
         """Rows `first` to `last` against rows `start` (a multiple of `PANEL`) to `stop`.
 
         The answer may have spare columns after these, and lasts until this thread's next call.
         """
-        out = self._buffer(last - first, padded(stop - start))
-        if self._products is None:
-            fill_tile(self.space, first, last, self._panels, start, stop, out)
-        else:
-            self._products.fill(first, start, stop, out)
-            to_distances(self.space, self._products.norms, first, start, stop, out)
+        space, products, shape = self.space, self._products, (last - first, padded(stop - start))
+        out = self._buffer("distances", shape, np.float64)
+        if products is None:
+            fill_tile(space, first, last, self._panels, start, stop, out)
+            return out
+        dots = self._buffer("products", shape, products.dtype)
+        products.fill(first, start, stop, dots)
+        doubt = self._need.doubt(products.dtype, space.rows.shape[1])
+        to_distances(space, products.norms, doubt, first, start, stop, dots, out)
         return out
 
     def across(
@@ -58,8 +59,10 @@ class Tiles:
         size = self.space.size
         return [(first, min(first + self.height, size)) for first in range(0, size, self.height)]
 
-    def _buffer(self, height: int, width: int) -> Floats:
-        memory: Floats | None = getattr(self._scratch, "memory", None)
-        if memory is None or len(memory) < height * width:
-            memory = self._scratch.memory = aligned_empty(height * width)
-        return memory[: height * width].reshape(height, width)
+    def _buffer(self, name: str, shape: tuple[int, int], dtype: type[np.floating]) -> Floats:
+        memory: Floats | None = getattr(self._scratch, name, None)
+        cells = shape[0] * shape[1]
+        if memory is None or len(memory) < cells:
+            memory = aligned_empty(cells * np.dtype(dtype).itemsize // 8).view(dtype)
+            setattr(self._scratch, name, memory)
+        return memory[:cells].reshape(shape)

@@ -14,6 +14,7 @@ from service.core.progress import Progress, stage, unwatched
 from service.core.spatial.duplicates import first_copies
 
 _REFINEMENTS = {"fast": 1, "balanced": 3, "thorough": 10}
+_PROBED_VALUES = 2**16
 _LEAST_CELLS = 2**23  # that the refinement may hold, however small the sample
 
 
@@ -87,7 +88,7 @@ def _originals(space: Space) -> Ints:
 
 def _float32_scale(space: Space) -> float:
     """A factor that brings the distances into float32's range: 1 for all but extreme units."""
-    step = max(1, space.size // 256)
+    step = max(1, space.size // max(8, min(256, _PROBED_VALUES // space.rows.shape[1])))
     probes, others = space.take(np.arange(3) * space.size // 3), np.arange(0, space.size, step)
     tiles = tiles_between(probes, space.take(others), 0, len(others))
     seen = np.concatenate([tile[tile > 0] for _, _, tile in tiles])

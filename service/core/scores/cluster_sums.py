@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.panels import PANEL, padded
+from service.core.distance.panels import PANEL
 from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 from service.core.progress import Progress
@@ -28,12 +28,12 @@ def cluster_sums(space: Space, clusters: Ints, progress: Progress) -> Floats:
 
     It is fastest when rows with the same labels lie together.
     """
-    size, tiles = space.size, Tiles(space)
+    size, tiles = space.size, Tiles(space, rough=True)
     starts_cell = np.append(True, (clusters[1:] != clusters[:-1]).any(axis=1))
     firsts = np.flatnonzero(starts_cell)
     cells = _Cells(np.cumsum(starts_cell) - 1, np.append(firsts[1:], size), clusters[firsts])
     sums = np.zeros((clusters.max() + 1, size))
-    side = max(2 * tiles.height, padded(size // _BLOCKS))
+    side = tiles.height * max(1, size // (_BLOCKS * tiles.height))
     blocks = -(-size // side)
 
     def add_pair(pair: tuple[int, int]) -> None:
@@ -48,7 +48,8 @@ def cluster_sums(space: Space, clusters: Ints, progress: Progress) -> Floats:
     # Within a round no two pairs share a block, so each sum grows in one order on any threads.
     for turn in range(blocks):
         partners = [(block, (turn - block) % blocks) for block in range(blocks)]
-        parallel.map_items(add_pair, [(a, b) for a, b in partners if a <= b])
+        pairs = [(a, b) for a, b in partners if a <= b]
+        parallel.map_items(add_pair, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
         progress((turn + 1) / blocks)
     return sums
 

@@ -39,7 +39,7 @@ def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) 
             if space.code == SQUARED:
                 return _widths(bounds.own, bounds.other, labels)[None]
         # Where it is possible, measuring each pair once costs half of all pairs, or less by BLAS.
-        worthwhile = space.size**2 / (2.5 + min(2, space.rows.shape[1] / 100))
+        worthwhile = space.size**2 / (2.5 + min(5, space.rows.shape[1] / 50))
         if counts[0] * space.size > MOST_SUMS or (bounds and bounds.pairs < worthwhile):
             return _by_cluster(space, labels, bounds, progress)[None]
     return _by_pairs(space, labellings, counts, progress)

@@ -45,8 +45,11 @@ class Boxes:
         pairs = itertools.combinations(nodes, 2)
         return [pair for pair in pairs if squared_gap(self._tree, *pair) <= self._reach]
 
-    def link_within(self, branch: int, parents: Ints, whole: Bools) -> None:
-        """Join the near rows of one branch, touching nothing outside it. This comes first."""
+    def link_within(self, branch: int, parents: Ints, whole: Bools) -> float:
+        """Join the near rows of one branch, touching nothing outside it. This comes first.
+
+        Returns the distances measured between its leaves, as a share of its pairs of rows.
+        """
         leaves = len(self._panels) // len(self.branches())
         first = (branch + 1) * leaves - 1
         _link_leaves(
@@ -60,17 +63,19 @@ class Boxes:
             parents,
             whole,
         )
+        measured, size = 0, int(self._tree.stops[branch] - self._tree.starts[branch])
         while leaves > 1:
             siblings = np.arange(first, first + leaves).reshape(-1, 2)
-            self._link(siblings, parents, whole)
+            measured += self._link(siblings, parents, whole)
             first, leaves = (first - 1) // 2, leaves // 2
+        return 2 * measured / size**2
 
     def link(self, one: int, other: int, parents: Ints, whole: Bools) -> None:
         """Join the near rows of two branches."""
         self._link(np.array([[one, other]]), parents, whole)
 
-    def _link(self, pairs: Ints, parents: Ints, whole: Bools) -> None:
-        _link_nodes(
+    def _link(self, pairs: Ints, parents: Ints, whole: Bools) -> int:
+        return _link_nodes(
             self._tree,
             self._space,
             self._panels,
@@ -156,8 +161,12 @@ def _link_nodes(
     pairs: Ints,
     parents: Ints,
     whole: Bools,
-) -> None:
-    """Join the near rows between the two nodes of each pair, which lie on one level."""
+) -> int:
+    """Join the near rows between the two nodes of each pair, which lie on one level.
+
+    Returns the number of distances measured.
+    """
+    measured = 0
     stack = np.empty((2 * kdtree.STACK_SIZE, 2), np.int64)
     near = Space(space.code, np.empty((PANEL, space.rows.shape[1])), space.constants)
     positions, tile = np.empty(PANEL, np.int64), np.empty((PANEL, PANEL))
@@ -181,12 +190,14 @@ def _link_nodes(
             count = _gather_near(tree, space.rows, a, b, reach, near.rows, positions)
             slot, (start, stop) = (b - first_leaf(tree)) * PANEL, _span(tree, b)
             fill_tile(near, 0, count, panels, slot, slot + PANEL, tile)
+            measured += count * PANEL
             for i in range(count):
                 hits = _within(tile, i, limit) & ((1 << (stop - start)) - 1)
                 while hits:
                     other = start + simd.lowest_bit(hits)
                     union(parents, positions[i], other)
                     hits &= ~mates[other]
+    return measured
 
 
 @inline_kernel

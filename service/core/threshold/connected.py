@@ -19,6 +19,7 @@ Task = TypeVar("Task")
 
 _INDEXED_COLUMNS = 24
 _INDEXED_ROWS = 1024
+_MOST_MEASURED = 0.4  # Where boxes leave more than this share of all pairs, tiles are quicker.
 
 
 def connected(space: Space, max_distance: float, progress: Progress = unwatched) -> Ints:
@@ -29,17 +30,23 @@ def connected(space: Space, max_distance: float, progress: Progress = unwatched)
         and space.rows.shape[1] <= _INDEXED_COLUMNS
         and space.size >= _INDEXED_ROWS
     )
-    order, parents = (_by_boxes if indexed else _by_tiles)(space, limit, progress)
+    found = _by_boxes(space, limit, progress) if indexed else None
+    order, parents = found or _by_tiles(space, limit, progress)
     labels = np.empty(space.size, np.int32)
     labels[order] = set_labels(parents)
     return labels
 
 
-def _by_boxes(space: Space, limit: float, progress: Progress) -> tuple[Ints, Ints]:
+def _by_boxes(space: Space, limit: float, progress: Progress) -> tuple[Ints, Ints] | None:
+    """The order of the rows and their sets; None if one branch shows that boxes prune little."""
     boxes = Boxes(space, limit)
     parents, whole = singletons(space.size), np.zeros(boxes.node_count, np.bool_)
     branches = boxes.branches()
-    finished = itertools.count(1)
+    pairs = boxes.near_pairs(branches)
+    near_share = (2 * len(pairs) + len(branches)) / len(branches) ** 2
+    if near_share * boxes.link_within(branches[0], parents, whole) > _MOST_MEASURED:
+        return None
+    finished = itertools.count(2)
 
     def link_within(branch: int) -> None:
         boxes.link_within(branch, parents, whole)
@@ -49,8 +56,8 @@ def _by_boxes(space: Space, limit: float, progress: Progress) -> tuple[Ints, Int
         own_whole = whole.copy()
         return lambda pair: boxes.link(*pair, own_parents, own_whole)
 
-    parallel.map_items(link_within, branches)
-    _link_on_all_threads(parents, boxes.near_pairs(branches), linker, stage(progress, 0.5, 1))
+    parallel.map_items(link_within, branches[1:])
+    _link_on_all_threads(parents, pairs, linker, stage(progress, 0.5, 1))
     return boxes.order, parents
 
 

@@ -29,7 +29,7 @@ class Sweep:
     def __init__(self, space: Space, limit: float) -> None:
         keys, reaches = _keys_and_reaches(space, limit)
         self.order: Ints = np.argsort(keys, kind="stable")
-        self.tiles = Tiles(space.take(self.order))
+        self.tiles = Tiles(space.take(self.order), limit=limit)
         self._ends = np.searchsorted(keys[self.order], reaches[self.order], side="right")
 
     def across(self, first: int, last: int) -> Iterator[tuple[int, int, Floats]]:

@@ -1,9 +1,12 @@
 """The minimum spanning tree, whose edges in rising order are single linkage's merges."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space
+from service.core.distance.matrices import condensed_matrix
+from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space, matrix_pays
 from service.core.progress import Progress, stage
 from service.core.spatial import screen as screens
 from service.core.trees.boruvka import boruvka_on_matrix, boruvka_on_screen, listed_neighbors
@@ -21,8 +24,7 @@ def spanning_tree(space: Space, progress: Progress, core_rank: int = 1) -> Merge
     unique = distinct(space)
     if unique.space.size == 1:
         return unique.copies
-    connect = _by_search if space.code in (SQUARED, EUCLIDEAN) else _by_all_pairs
-    (first, second, heights), cores = connect(unique, core_rank, progress)
+    (first, second, heights), cores = _connect(unique, core_rank, progress)
     first, second = unique.rows.take(first), unique.rows.take(second)
     edges = Merges(np.minimum(first, second), np.maximum(first, second), heights)
     tie_keys = edges.first.astype(np.int64) << 32 | edges.second
@@ -36,8 +38,17 @@ def spanning_tree(space: Space, progress: Progress, core_rank: int = 1) -> Merge
     return joined(copies, edges).by_height(np.append(copies.second - space.size, tie_keys))
 
 
-def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
+def _connect(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
     """The edges among the distinct rows, and their core distances."""
+    if matrix_pays(*unique.space.rows.shape):
+        measured = given_space(condensed_matrix(unique.space, stage(progress, 0, 0.7)))
+        return _by_all_pairs(replace(unique, space=measured), core_rank, stage(progress, 0.7, 1))
+    connect = _by_search if unique.space.code in (SQUARED, EUCLIDEAN) else _by_all_pairs
+    return connect(unique, core_rank, progress)
+
+
+def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
+    """`_connect` through the spatial index."""
     rows = unique.space.rows
     order, tree = screens.arrange(rows)
     screen = screens.build(screens.plain_points(rows.take(order, axis=0)), tree)
@@ -55,7 +66,7 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
 
 
 def _by_all_pairs(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
-    """The same as `_by_search`, under any metric."""
+    """`_connect` under any metric."""
     space = unique.space
     cores, split = np.zeros(space.size), 0.0
     if core_rank > 1:

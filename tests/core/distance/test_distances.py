@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from service.core.distance.matrices import condensed_matrix, matrix_rows, square_matrix
 from service.core.distance.measure import fit_measure
 from service.core.distance.nearest import distance_sums, nearest_rows
-from service.core.distance.space import coordinate_space, given_space
+from service.core.distance.space import SQUARED, coordinate_space, given_space
+from service.core.distance.tiles import Tiles
 from service.core.errors import UnusableDataError
 
 SCIPY_NAMES = {
@@ -56,6 +57,42 @@ def test_small_gaps_survive_beside_a_huge_one(width):
     x = np.zeros((400, width))
     x[:, 0] = np.arange(400) / 4 + np.repeat([0, 1e10], 200)
     np.testing.assert_allclose(distances("euclidean", x), pdist(x), rtol=1e-12)
+
+
+def wide_rows(kind, size, width):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(size, width))
+    x[:40] = x[40:80] * (1 + 1e-7 * np.arange(40)[:, None])
+    return {
+        "about zero": x,
+        "far out": x + 1e9,
+        "two far groups": x + 1e5 * random.integers(2, size=(size, 1)),
+        "one tiny row": np.vstack([x[2:], 0 * x[0], 1e-60 * x[1]]),
+        "huge": x * 1e30,
+    }[kind]
+
+
+WIDE_KINDS = ["about zero", "far out", "two far groups", "one tiny row", "huge"]
+
+
+@pytest.mark.parametrize("kind", WIDE_KINDS)
+def test_rough_tiles_keep_six_digits_of_every_distance(kind):
+    x = wide_rows(kind, 2048, 96)
+    tiles = Tiles(coordinate_space(x), rough=True)
+    for first in 0, 1984:
+        found = tiles.tile(first, first + 64, 0, 2048)
+        np.testing.assert_allclose(found, cdist(x[first : first + 64], x), rtol=5e-6)
+
+
+@pytest.mark.parametrize("kind", WIDE_KINDS)
+@pytest.mark.parametrize("width", [16, 200])
+def test_tiles_for_a_limit_put_every_pair_on_the_right_side(width, kind):
+    x = wide_rows(kind, 640, width)
+    squares = cdist(x[:64], x, "sqeuclidean")
+    close_calls = np.outer(squares[[0, 9, 30], [100, 49, 200]], [1 - 1e-13, 1 + 1e-13])
+    for limit in 0, *close_calls.flat:
+        tile = Tiles(coordinate_space(x, SQUARED), limit=limit).tile(0, 64, 0, 640)
+        np.testing.assert_array_equal(tile <= limit, squares <= limit)
 
 
 def test_sparse_wide_rows_agree_with_scipy():

@@ -46,6 +46,11 @@ def test_components_equal_scipy_s_from_sparse_to_dense(metric, options, shape):
         assert_components(connected(space, limit), matrix, limit)
 
 
+def test_noise_that_boxes_cannot_prune_has_the_same_components():
+    x = np.random.default_rng(0).random((1500, 16))
+    assert_components(connected(coordinate_space(x), 0.8), cdist(x, x), 0.8)
+
+
 def test_a_grid_joins_at_exactly_its_spacing_on_any_threads(on_threads):
     grid = np.indices((50, 40)).reshape(2, -1).T * [1.0, 3.0]
     space = coordinate_space(np.repeat(grid, 2, axis=0))

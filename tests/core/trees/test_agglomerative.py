@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
+from service.core.distance import space as spaces
 from service.core.distance.measure import fit_measure
 from service.core.distance.space import coordinate_space, given_space
 from service.core.trees import prim
@@ -67,6 +68,8 @@ def tie_free_inputs():
         "blobs": normal(0, 5, (9, 16))[random.integers(9, size=1100)] + normal(size=(1100, 16)),
         "wide noise": normal(size=(600, 150)),
         "heavy tails": random.standard_cauchy((900, 5)),
+        "too many wide rows for a matrix": normal(size=(780, 96)),
+        "few wide rows, far out": normal(size=(90, 1000)) + 1e6 * random.integers(1, 3, (90, 1)),
         "widening gaps": np.cumsum(np.sort(random.random(800)))[::-1, None],
         "far from the origin": normal(size=(700, 3)) + 1.7e9,
         "hub": np.vstack([np.zeros(300), np.diag(1 + random.random(300) / 100)]),
@@ -82,6 +85,7 @@ def tied_inputs():
         "repeated values": random.integers(0, 22, (600, 2)).astype(float),
         "bits": random.integers(0, 2, (400, 12)).astype(float),
         "all equally far": np.eye(280),
+        "wide bits with copies": random.integers(0, 2, (150, 300)).astype(float)[np.r_[:150, :40]],
     }
 
 
@@ -100,6 +104,13 @@ def test_among_ties_each_merge_is_a_nearest_pair(linkage, name):
     dendrogram = tree(TIED[name], linkage)
     assert hierarchy.is_valid_linkage(dendrogram)
     assert_each_merge_is_a_nearest_pair(dendrogram, TIED[name], linkage)
+
+
+@pytest.mark.parametrize("linkage", ["ward", "centroid", "median", "single"])
+def test_the_index_also_copes_with_hubs_and_equal_distances(linkage, monkeypatch):
+    monkeypatch.setattr(spaces, "WIDE_COLUMNS", np.inf)
+    for x in TIE_FREE["hub"], TIED["all equally far"]:
+        assert_each_merge_is_a_nearest_pair(tree(x, linkage), x, linkage)
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
