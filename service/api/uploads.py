@@ -9,7 +9,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from service.api.bodies import limited_chunks
-from service.api.services import Call, Services
+from service.api.services import SMALL_BYTES, Call, Services
 from service.contract.dataset import ReadOptions, TableSummary
 from service.contract.problem import ProblemError
 from service.store.records import DatasetRecord, new_id
@@ -18,6 +18,7 @@ from service.tables.blocks import SteadyWriter
 
 _BATCH_BYTES = 2 << 20
 _LONGEST_UNSYNCED = 320 << 20
+_NPY = b"\x93NUMPY"
 _MULTIPART_SLACK = 16 << 10
 _STORED_BYTES_PER_BYTE = 3  # Roughly: the decompressed file, its cells and its numbers.
 
@@ -29,7 +30,7 @@ async def store_upload(
     store = call.store
     if (declared := _declared_bytes(call)) <= call.services.settings.max_upload_bytes:
         store.storage.require_room(declared)
-    earlier = await store.datasets.find(call.tenant, dataset_id or "")
+    earlier = await store.datasets.find(call.tenant, dataset_id) if dataset_id else None
     async with store.files.staging() as upload, store.files.staging() as folder:
         fingerprint = await _receive(call, upload, options, ttl_seconds, hashed=bool(dataset_id))
         record, is_new = earlier, False
@@ -65,21 +66,25 @@ async def _receive(
 ) -> str:
     """Write the file to `target`, and return the fingerprint that tells a repeat of the upload."""
     digest = hashlib.sha256(f"{options.model_dump_json()}{ttl_seconds}".encode())
-    # A short file is deleted before it need reach the disk. A long one would get there in one
-    # burst, which holds up Redis.
-    is_short = 0 < _declared_bytes(call) <= _LONGEST_UNSYNCED
-    with target.open("wb") if is_short else SteadyWriter(target) as file:
+    batches = _batches(_file_chunks(call))
+    first = await anext(batches)
+    # A short file is deleted before it need reach the disk, unless it is itself what is stored. A
+    # long one would get there in one burst, which holds up Redis.
+    is_passing = 0 < _declared_bytes(call) <= _LONGEST_UNSYNCED and not first.startswith(_NPY)
+    with target.open("wb") if is_passing else SteadyWriter(target) as file:
 
-        def write(batch: list[bytes]) -> None:
+        def write(batch: bytes) -> None:
             call.store.storage.require_room(_BATCH_BYTES)
-            joined = b"".join(batch)
-            file.write(joined)
+            file.write(batch)
             if hashed:
-                digest.update(joined)
+                digest.update(batch)
 
-        writing = asyncio.ensure_future(asyncio.sleep(0))
+        if len(first) <= SMALL_BYTES:  # It is the only batch, and not worth a thread.
+            write(first)
+            return digest.hexdigest()
+        writing = asyncio.ensure_future(asyncio.to_thread(write, first))
         try:
-            async for batch in _batches(_file_chunks(call)):
+            async for batch in batches:
                 await writing  # One batch is written while the next arrives.
                 writing = asyncio.ensure_future(asyncio.to_thread(write, batch))
         finally:
@@ -111,15 +116,15 @@ def _ingest(services: Services, upload: Path, options: ReadOptions, folder: Path
     return summary
 
 
-async def _batches(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+async def _batches(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     batch: list[bytes] = []
     size = 0
     async for chunk in chunks:
         batch.append(chunk)
         if (size := size + len(chunk)) >= _BATCH_BYTES:
-            yield batch
+            yield b"".join(batch)
             batch, size = [], 0
-    yield batch
+    yield b"".join(batch)
 
 
 def _file_chunks(call: Call) -> AsyncIterator[bytes]:

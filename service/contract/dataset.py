@@ -89,6 +89,11 @@ class Column:
     """Names a cell that is not a number among numbers. A `number` column with such a cell
     cannot serve as numbers."""
 
+    @property
+    def holds_numbered_dates(self) -> bool:
+        """Whether its cells are dates written as numbers, which are read as they stand."""
+        return self.type == "datetime" and self.min is not None
+
 
 class ColumnArrays:
     """The columns side by side, one entry each, so that no job need walk through thousands."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.distance.pair import squared_distance
 from service.core.runtime import parallel
 from service.core.runtime.compiler import kernel
 
@@ -56,6 +57,7 @@ def cluster_means(x: Floats, labels: Ints, k: int) -> Floats:
 def distances_from(x: Floats, labels: Ints, centers: Floats) -> Floats:
     """Each row's Euclidean distance from its own cluster's centre; NaN for a row in none."""
     labels, distances = labels.astype(np.int32, copy=False), np.empty(len(x))
+    centers = np.ascontiguousarray(centers, np.float64)
     parallel.map_blocks(
         lambda start, stop: _measure(
             x[start:stop], labels[start:stop], centers, distances[start:stop]
@@ -106,10 +108,5 @@ def _add_rows(x: Floats, labels: Ints, sums: Floats, counts: Floats) -> None:
 def _measure(x: Floats, labels: Ints, centers: Floats, distances: Floats) -> None:
     """Write each row's distance from the centre that its label names."""
     for row in range(len(x)):
-        label, total = labels[row], np.nan
-        if label >= 0:
-            total = 0.0
-            for column in range(x.shape[1]):
-                gap = x[row, column] - centers[label, column]
-                total += gap * gap
-        distances[row] = np.sqrt(total)
+        label = labels[row]
+        distances[row] = np.sqrt(squared_distance(x, row, centers, label)) if label >= 0 else np.nan

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedWriter, FileIO
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -31,12 +32,14 @@ def map_ahead(
     work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
 ) -> Iterator[_Result]:
     """Like `map`, on a few threads, holding only a few results at a time."""
-    if isinstance(items, list) and len(items) <= 1:
-        yield from map(work, items)
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2:  # not worth a thread
+        yield from map(work, first)
         return
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Result]] = deque()
-        for item in items:
+        for item in chain(first, items):
             pending.append(pool.submit(work, item))
             if len(pending) > threads:
                 yield pending.popleft().result()

@@ -1,4 +1,4 @@
-"""How people write numbers, yes and no, dates, missing values and the header of an id."""
+"""How people write numbers, yes and no, dates, missing values and the header of an id or a date."""
 
 import math
 import re
@@ -51,6 +51,12 @@ _ID_HEADER = re.compile(
     r"|.*[a-z\d](?:ID|Id)|(?:ID|[Ii]d)[A-Z][a-z].*",
     re.DOTALL,
 )
+_DATE_HEADER = re.compile(
+    r"(?!(?i:.*to[\W_]?date))"  # sales to date
+    r"(?:(?i:(?:.*[\W_])?(?:(?:birth|start|end)?date|datetime|timestamp|birthday|dob|datum|fecha)"
+    r"(?:[\W_].*)?|[a-z]+ed[ _](?:at|on))|.*[a-z\d](?:Date|edAt)|[Dd]ate[A-Z].*)",
+    re.DOTALL,
+)
 
 
 def tidy(cell: str) -> str:
@@ -61,6 +67,11 @@ def tidy(cell: str) -> str:
 def names_an_identifier(header: str) -> bool:
     """Whether a header says that its column identifies rows: `id`, `CustomerID`, `index`."""
     return _ID_HEADER.fullmatch(header) is not None
+
+
+def names_a_date(header: str) -> bool:
+    """Whether a header says that its column holds dates: `Date`, `orderDate`, `created_at`."""
+    return _DATE_HEADER.fullmatch(header) is not None
 
 
 def split_unit(cell: str) -> tuple[str, str]:

@@ -1,16 +1,20 @@
 """Statistics of a matrix's columns, in bounded memory and at any magnitude."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 
-from service.tables.blocks import Array, row_blocks
+from service.tables.blocks import BLOCK_VALUES, Array, map_ahead, row_blocks
 
 LARGEST = 1e140  # sums of many squares stay finite up to here, and nonzero down to its inverse
 SORTED_VALUES = 1 << 22
 _SAMPLE_ROWS = 4096
 _FOLDED_WIDTH = 1024
+_STRIPE_VALUES = 1 << 21  # one thread's share at a time
+# How blocks join their sums, counts of gaps, of infinities and of fractions, and extremes.
+_TALLIES = (np.add, np.add, np.add, np.add, np.fmin, np.fmax)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,64 +32,78 @@ class Statistics:
 
 def column_statistics(x: Array) -> Statistics:
     """Two passes over `x`: one for extremes and sums, one for squares about the mean."""
-    width = x.shape[1]
-    count, infinite = np.full(width, len(x)), np.zeros(width, np.int64)
-    low, high, total = np.full(width, np.nan), np.full(width, np.nan), np.zeros(width)
-    whole = np.ones(width, bool)
     with np.errstate(all="ignore"):
-        for block in _folded_blocks(x):
-            sums = _reduce(np.add, block, width)
-            if not np.isfinite(sums).all():
-                finite = np.isfinite(block)
-                count -= _reduce(np.add, ~finite, width).astype(np.int64)
-                infinite += _reduce(np.add, np.isinf(block), width).astype(np.int64)
-                sums = _reduce(np.add, np.where(finite, block, 0), width)
-                block = np.where(finite, block, np.nan)
-            total += sums
-            low = np.fmin(low, _reduce(np.fmin, block, width))
-            high = np.fmax(high, _reduce(np.fmax, block, width))
-            if whole.any():
-                whole &= ~_reduce(np.logical_or, np.floor(block) < block, width)
+        total, gaps, infinite, fractions, low, high = _over_blocks(x, _tally, _TALLIES)
+        count = len(x) - gaps.astype(np.int64)
         mean = np.minimum(np.maximum(total / count, low), high)
-        std = np.sqrt(_squares_about(x, mean) / np.maximum(count - 1, 1))
+        (squares,) = _over_blocks(x, partial(_squares_about, mean), [np.add])
+        std = np.sqrt(squares / np.maximum(count - 1, 1))
         size = np.maximum(high, -low)
-        for column in np.flatnonzero((size > LARGEST) | ((size < 1 / LARGEST) & (size > 0))):
+        for column in ((size > LARGEST) | ((size < 1 / LARGEST) & (size > 0))).nonzero()[0]:
             unit = np.ldexp(1.0, np.frexp(size[column])[1] - 1)
             shrunk = column_statistics(x[:, column : column + 1] / unit)
             mean[column] = shrunk.mean[0] * unit
             std[column] = min(shrunk.std[0] * unit, np.finfo(np.float64).max)
-    return Statistics(count, low, high, mean, std, whole, infinite)
+    return Statistics(count, low, high, mean, std, fractions == 0, infinite.astype(np.int64))
 
 
-def _squares_about(x: Array, mean: Array) -> Array:
-    width = x.shape[1]
-    squares, centre = np.zeros(width), mean
-    for block in _folded_blocks(x):
-        if len(centre) != block.shape[1]:
-            centre = np.tile(mean, block.shape[1] // width)
-        deviations = block - centre
-        sums = np.einsum("ij,ij->j", deviations, deviations)
-        if not np.isfinite(sums).all():
-            deviations[~np.isfinite(deviations)] = 0
-            sums = np.einsum("ij,ij->j", deviations, deviations)
-        squares += sums.reshape(-1, width).sum(axis=0)
-    return squares
+def _tally(block: Array) -> Array:
+    """A row for each of `_TALLIES`."""
+    tallies = np.zeros((len(_TALLIES), block.shape[1]))
+    total, gaps, infinite, fractions, low, high = tallies
+    np.add.reduce(block, 0, np.float64, out=total)
+    if not np.isfinite(total).all():
+        finite = np.isfinite(block)
+        gaps[:] = len(block) - finite.sum(axis=0)
+        if (endless := np.isinf(block)).any():
+            infinite[:], block = endless.sum(axis=0), np.where(endless, np.nan, block)
+        np.add.reduce(np.where(finite, block, 0), 0, np.float64, out=total)
+    low[:], high[:] = np.fmin.reduce(block), np.fmax.reduce(block)
+    fractions[:] = (np.floor(low) < low) | (np.floor(high) < high)
+    if not fractions.all():
+        fractions[:] = (np.floor(block) < block).any(axis=0)
+    return tallies
+
+
+def _squares_about(mean: Array, block: Array) -> Array:
+    fold = block.shape[1] // len(mean)
+    deviations = block - (np.tile(mean, fold) if fold > 1 else mean)
+    squares: Array = np.einsum("ij,ij->j", deviations, deviations)
+    if not np.isfinite(squares).all():
+        deviations[~np.isfinite(deviations)] = 0
+        squares = np.einsum("ij,ij->j", deviations, deviations)
+    return squares[None]
+
+
+def _over_blocks(x: Array, measure: Callable[[Array], Array], joins: Sequence[np.ufunc]) -> Array:
+    """Measure each block, and join the figures in row `i` by `joins[i]`, always in one order."""
+
+    def join(figures: Array) -> Array:
+        figures = figures.reshape(len(joins), -1, x.shape[1])
+        return np.array([ufunc.reduce(row) for ufunc, row in zip(joins, figures, strict=True)])
+
+    def measure_stripe(rows: slice) -> Array:
+        with np.errstate(all="ignore"):  # which each thread must set for itself
+            return reduce(join_two, map(measure, _folded_blocks(x[rows])))
+
+    def join_two(one: Array, other: Array) -> Array:
+        return join(np.concatenate([one, other], axis=1))
+
+    if x.size <= _FOLDED_WIDTH * 16:
+        return measure(x)
+    stripes = row_blocks(len(x), x.shape[1], _STRIPE_VALUES)
+    return join(reduce(join_two, map_ahead(measure_stripe, stripes)))
 
 
 def _folded_blocks(x: Array) -> Iterator[Array]:
     """Blocks with several rows side by side: NumPy reduces short rows slowly."""
     rows, width = x.shape
-    fold = max(1, _FOLDED_WIDTH // max(1, width)) if rows > _FOLDED_WIDTH else 1
+    fold = max(1, _FOLDED_WIDTH // width) if rows > _FOLDED_WIDTH else 1
     even = rows - rows % fold
-    for block in row_blocks(even // fold if width else 0, width * fold):
+    for block in row_blocks(even // fold, width * fold, max(BLOCK_VALUES, 6 * width)):
         yield x[block.start * fold : block.stop * fold].reshape(-1, width * fold)
-    if even < rows and width:
+    if even < rows:
         yield x[even:]
-
-
-def _reduce(operation: np.ufunc, block: Array, width: int) -> Array:
-    result: Array = operation.reduce(block, 0, np.float64 if operation is np.add else None)
-    return result if len(result) == width else operation.reduce(result.reshape(-1, width))
 
 
 def weighted_statistics(x: Array, weights: Array | None) -> Statistics:

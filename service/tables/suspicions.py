@@ -1,5 +1,6 @@
 """Signs that a table which reads well is not what its owner thinks."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from service.contract.base import Notice
 from service.contract.dataset import Column
 from service.tables.blocks import Array
 from service.tables.messages import name_columns, number_text
-from service.tables.statistics import Statistics
+from service.tables.statistics import Statistics, sample_rows
 from service.tables.table import Table
 
 _FREQUENT = 3
@@ -28,8 +29,11 @@ def find_markers(ordered: Array, statistics: Statistics) -> Array:
         return markers
     found = set()
     for extreme in (low, high):
-        frequent = np.count_nonzero(ordered == extreme, axis=0) >= _FREQUENT
-        for column in np.flatnonzero(frequent & (np.abs(extreme) >= 9))[:256]:
+        candidates = (np.abs(extreme) >= 9).nonzero()[0]
+        if not len(candidates):
+            continue
+        frequent = (ordered[:, candidates] == extreme[candidates]).sum(axis=0) >= _FREQUENT
+        for column in candidates[frequent][:256]:
             if _stands_apart(float(extreme[column]), ordered[:, column]):
                 found.add(extreme[column])
     for marker in found:
@@ -66,10 +70,11 @@ def marker_notices(columns: Sequence[Column]) -> list[Notice]:
     ]
 
 
-def distance_notices(x: Array, sample: Array) -> list[Notice]:
+def distance_notices(x: Array) -> list[Notice]:
     """Warn of a square, symmetric matrix with a zero diagonal."""
     if x.shape[0] != x.shape[1] or len(x) < 3 or np.any(np.abs(x.diagonal()) > 1e-7):
         return []
+    sample = sample_rows(len(x), 1, 64)
     corner = x[np.ix_(sample, sample)]
     if not (np.allclose(corner, corner.T, rtol=1e-6, atol=0) and corner.any()):
         return []
@@ -94,7 +99,7 @@ def ends_in_totals(table: Table) -> bool:
 def totals_notices(table: Table) -> list[Notice]:
     """Warn of a last row that adds up the others."""
     rows, summed = table.summary.rows, _summed_columns(table, 1e-6)
-    if not (ends_in_totals(table) or (len(summed) > 1 and rows > 5 and all(summed))):
+    if not ((len(summed) > 1 and rows > 5 and all(summed)) or ends_in_totals(table)):
         return []
     message = (
         f"The last row, {table.describe_rows(None, np.array([rows - 1]))}, is the sum of the "
@@ -108,10 +113,10 @@ def _summed_columns(table: Table, tolerance: float) -> list[bool]:
     rows = table.summary.rows
     if rows < 3:
         return []
-    last = table.matrix[-1]
+    last, slots = table.matrix[-1].tolist(), table.slots[:50].tolist()
     return [
         abs(last[slot] - column.mean * (rows - column.missing) / 2) <= tolerance * abs(last[slot])
-        for column, slot in zip(table.summary.columns[:50], table.slots, strict=False)
+        for column, slot in zip(table.summary.columns, slots, strict=False)
         if column.type == "number" and column.mean and (column.distinct or rows) > 2
-        if slot >= 0 and np.isfinite(last[slot])
+        if slot >= 0 and math.isfinite(last[slot])
     ]

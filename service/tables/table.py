@@ -13,7 +13,7 @@ A table without cells may also be stored as that one file, with no folder.
 import mmap
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -153,10 +153,11 @@ class Table:
         """Like `numbers`, but from the cells, which must be written in this style."""
         from service.tables import cells
 
-        source = self._cells_of(name)
-        if self.column(name).type == "datetime":
+        column, source = self.column(name), self._cells_of(name)
+        if column.type == "datetime" and not column.holds_numbered_dates:
             values, wanted = cells.read_seconds(source, self.markers), "a date like 2024-01-31"
         else:
+            style = replace(style, decimal=column.decimal) if column.holds_numbered_dates else style
             parts = (cells.as_text(chunk) for chunk in source.iterchunks())
             values = np.concatenate([cells.read_numbers(p, style, self.markers) for p in parts])
             wanted = "a finite number"

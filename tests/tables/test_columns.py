@@ -126,3 +126,27 @@ def test_lists_in_text_are_vectors(upload, cells):
 def test_lists_of_unequal_length_are_named(upload, plan):
     table = one_column(upload, ["[1, 2]", "[3, 4]", "[5]"])
     assert any("row 2 " in notice.message for notice in plan(table).warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_date"),
+    [
+        ("Date", ["45292", "45293.5", "45300"], True),
+        ("orderDate", ["20240131", "20231201", "19991231"], True),
+        ("created_at", ["1700000000", "1700000500", "1600000000"], True),
+        ("date of birth", ["25000", "", "31000"], True),
+        ("salary", ["45292", "45293", "45300"], False),
+        ("sales to date", ["45292", "45293", "45300"], False),
+        ("candidates", ["45292", "45293", "45300"], False),
+        ("date", ["1", "15", "31"], False),
+        ("date", ["1999", "2005", "2024"], False),
+    ],
+)
+def test_numbers_under_the_header_of_a_date_are_left_out_like_dates(
+    upload, fit, name, cells, is_date
+):
+    table = upload(f"{name},size\n" + "".join(f"{cell},{n}.5\n" for n, cell in enumerate(cells)))
+    assert [w.code for w in table.summary.warnings] == ["numbers_read_as_dates"] * is_date
+    assert (name in fit(table, missing="drop").preparation.features) != is_date
+    named = fit(table, columns=[name], missing="drop")
+    assert named.x[:, 0].tolist() == [float(cell) for cell in cells if cell]

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from service.contract.problem import ProblemError
+from service.tables.export import rows_csv
 from service.tables.table import Table
 from tests.samples import npy
 
@@ -299,3 +300,27 @@ def test_a_newer_stored_format_is_refused(upload, tmp_path):
     path.write_bytes(path.read_bytes().replace(b'{"version":1', b'{"version":2'))
     with pytest.raises(ProblemError, match="newer version"):
         Table.open(tmp_path)
+
+
+@pytest.mark.parametrize("write", [as_parquet, as_arrow])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "u1"])
+def test_columns_of_one_type_are_stored_once_and_read_like_any_others(upload, write, dtype):
+    values = np.random.default_rng(0).uniform(0, 200, (3, 50)).astype(dtype)
+    columns = {
+        name: pa.array(column, mask=column < 20) for name, column in zip("abc", values, strict=True)
+    }
+    alone = upload(write(pa.table(columns)))
+    beside_text = upload(write(pa.table(columns | {"note": ["same"] * 50})))
+    assert alone.named and alone.load_cells is None
+    assert alone.summary.columns == beside_text.summary.columns[:3]
+    np.testing.assert_array_equal(alone.matrix, beside_text.matrix, strict=True)
+    exports = [b"".join(rows_csv(table, {}, ["a", "b", "c"])) for table in (alone, beside_text)]
+    assert exports[0] == exports[1]
+
+
+def test_a_workbook_is_read_after_one_that_ended_its_reader(upload, refusal):
+    workbook = openpyxl.Workbook()
+    workbook.active["A1"] = workbook.active["XFD1048576"] = 1
+    for number in (1, 2):
+        assert upload(as_xlsx(Data=[["a"], [number], [5]])).matrix.tolist() == [[number], [5]]
+        refusal("upload_too_large", upload, saved(workbook.save))

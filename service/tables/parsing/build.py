@@ -1,6 +1,6 @@
 """From a sheet of cells to a table: names, types, the matrix and the summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,20 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from service.contract.dataset import Column, DecimalMark, TableSummary
-from service.contract.problem import ProblemError
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks
 from service.tables.limits import Limits, empty_table
-from service.tables.messages import quoted
+from service.tables.parsing.headers import tidy_header, unique_names
 from service.tables.parsing.inference import Reading, infer_readings, refuse_ambiguous
-from service.tables.parsing.profiles import add_faults, outside_column, stored_column, style_notices
+from service.tables.parsing.profiles import (
+    add_faults,
+    date_notices,
+    numbered_dates,
+    outside_column,
+    stored_column,
+    style_notices,
+)
 from service.tables.parsing.sheet import Sheet, batch_rows
 from service.tables.parsing.summary import column_notices, describe_numbers
-from service.tables.spelling import Markers, NumberStyle, names_an_identifier, tidy
+from service.tables.spelling import Markers, NumberStyle, names_a_date, names_an_identifier
 from service.tables.suspicions import totals_notices
 from service.tables.table import MATRIX_FILE, Table, map_matrix
-
-_LONGEST_NAME = 2000
 
 
 def build_table(
@@ -46,10 +50,13 @@ def build_table(
         labelled = names_an_identifier(header[index]) or (
             index == 0 and not header[0] and sheet.header is not None
         )
+        column = None
         if labelled or reading.empty or reading.type in ("text", "datetime"):
             column = outside_column(names[index], source.column(index), reading, labelled, markers)
-            if column is not None:
-                outside[index] = column
+        elif reading.type == "number" and names_a_date(header[index]):
+            column = numbered_dates(names[index], source.column(index), reading, markers)
+        if column is not None:
+            outside[index] = column
     stored = [index for index in range(len(names)) if index not in outside]
     matrix = _convert(source, {index: readings[index] for index in stored}, markers, folder)
 
@@ -60,6 +67,7 @@ def build_table(
     warnings = [
         *sheet.warnings,
         *style_notices(names, readings, decimal),
+        *date_notices(outside.values()),
         *column_notices(summary.columns, matrix),
         *totals_notices(table),
     ]
@@ -71,30 +79,10 @@ def build_table(
     return table
 
 
-def unique_names(header: Sequence[str]) -> list[str]:
-    """`x3` for an unnamed third column, and `a_2` for a second `a`."""
-    given, used, names = set(header), set(), []
-    copies: dict[str, int] = {}
-    for number, cell in enumerate(header, 1):
-        name = stem = cell or f"x{number}"
-        while name in used or (name != cell and name in given):
-            copies[stem] = copies.get(stem, 1) + 1
-            name = f"{stem}_{copies[stem]}"
-        used.add(name)
-        names.append(name)
-    return names
-
-
 def _drop_padding(sheet: Sheet) -> tuple[list[str], Any, list[int]]:
     """The header and cells without columns that have neither name nor content, and those."""
     source = sheet.cells
-    header = [tidy(cell) for cell in sheet.header or [""] * source.num_columns]
-    if len(longest := max(header, key=len)) > _LONGEST_NAME:
-        raise ProblemError(
-            "invalid_header",
-            f"The column name {quoted(longest)} is over {_LONGEST_NAME:,} characters long. Shorten "
-            "it, or if the file has no header, upload it with header=false.",
-        )
+    header = tidy_header(sheet.header or [""] * source.num_columns)
     unused = [
         index
         for index, name in enumerate(header)

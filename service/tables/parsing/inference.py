@@ -6,9 +6,9 @@ whole column; among numbers, odd cells come to light when the column is converte
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from string import hexdigits
 from typing import Any, NamedTuple
 
@@ -43,6 +43,7 @@ _LONGEST_INTEGER = 19
 _FINGERPRINT_DIGITS: dict[FingerprintSpelling, bytes] = {"binary": b"01", "hex": hexdigits.encode()}
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]{1,19}+(?:\.[0-9]++(?:e[-+][0-9]++)?+)?+(?:\n|$)|\n)++")
 _PROVES_POINT = re.compile(r"\.(?!\d{3}(?:\n|$))")
+_ONE_DIGIT = re.compile(r"(?m)^\d$")
 _VECTOR = re.compile(r"\[\s*[-+.\d][-+.,\deEnaNul\s]*\]")
 
 
@@ -80,29 +81,35 @@ class _Shape(NamedTuple):
 
 def infer_readings(sheet: Sheet, markers: Markers, decimal: DecimalMark | None) -> list[Reading]:
     """A reading for each column. `decimal` is the caller's word, if any."""
+    table = sheet.cells
+    is_text = [cells.is_text(kind) for kind in table.schema.types]
+    samples = _samples(table.select([index for index, text in enumerate(is_text) if text]))
     readings = []
-    for column, sample in zip(sheet.cells.columns, _samples(sheet.cells), strict=True):
-        if sample is None:
-            readings.append(_typed_reading(column, markers))
-        else:
-            readings.append(_text_reading(column, sample, markers))
+    for index, text in enumerate(is_text):
+        if not text:
+            readings.append(_typed_reading(table.column(index), markers))
+            continue
+        lines, sample = next(samples)
+        plain = None if markers.texts else _plain_reading(lines)
+        readings.append(plain or _text_reading(table.column(index), sample(), markers))
     _settle_decimal_marks(readings, decimal, sheet.typed_numbers)
     return readings
 
 
-def _samples(table: Any) -> Iterator[list[str] | None]:
-    """Some cells of each string column, and None for each other column."""
-    is_text = [cells.is_text(kind) for kind in table.schema.types]
-    rows = sample_rows(table.num_rows, sum(is_text), _SAMPLE_ROWS)
-    sample = table.select([index for index, text in enumerate(is_text) if text])
-    if len(rows) < table.num_rows and any(is_text):
-        start, parts = 0, []
-        for batch in sample.to_batches():
-            parts.append(batch.take(rows[(rows >= start) & (rows < start + len(batch))] - start))
-            start += len(batch)
-        sample = pa.concat_batches(parts)
-    columns = iter(sample.columns)
-    return (cells.python_texts(next(columns)) if text else None for text in is_text)
+def _samples(table: Any) -> Iterator[tuple[str, Callable[[], list[str]]]]:
+    """Some cells of each string column: as the lines of one text, and on demand as a list."""
+    rows = sample_rows(table.num_rows, table.num_columns, _SAMPLE_ROWS)
+    start, parts = 0, []
+    for batch in table.to_batches():
+        wanted = rows[(rows >= start) & (rows < start + len(batch))] - start
+        parts.append(batch if len(wanted) == len(batch) else batch.take(wanted))
+        start += len(batch)
+    columns = pa.concat_batches(parts).columns
+    flat = pa.chunked_array(columns).cast(pa.large_string()).combine_chunks().fill_null("")
+    lists = pa.LargeListArray.from_arrays(np.arange(len(columns) + 1) * len(rows), flat)
+    texts = pc.binary_join(lists, pa.scalar("\n", pa.large_string()))
+    for text, column in zip(texts, columns, strict=True):
+        yield text.as_py(), partial(cells.python_texts, column)
 
 
 def _typed_reading(column: Cells, markers: Markers) -> Reading:
@@ -110,7 +117,9 @@ def _typed_reading(column: Cells, markers: Markers) -> Reading:
     if column.null_count == len(column):
         return Reading("number", empty=True)
     if cells.is_number(kind):
-        empty = (pa.types.is_floating(kind) or bool(markers.values)) and all(
+        first = column[0].as_py()
+        starts_with_gap = first is None or first != first or bool(markers.values)
+        empty = starts_with_gap and all(
             np.isnan(cells.read_numbers(chunk, NumberStyle(), markers)).all()
             for chunk in column.iterchunks()
         )
@@ -143,8 +152,8 @@ def _vector_reading(chunks: Iterator[Cells], precision: Precision) -> Reading:
 def _text_reading(column: Cells, sample: list[str], markers: Markers) -> Reading:
     if markers.texts:
         sample = [cell for cell in sample if not _is_marker(cell, markers)]
-    if (plain := _plain_reading(sample)) is not None:
-        return plain
+        if (plain := _plain_reading("\n".join(sample))) is not None:
+            return plain
     shapes = _count_shapes(sample)
     if not shapes:
         sample = _first_values(column, markers)
@@ -169,14 +178,13 @@ def _text_reading(column: Cells, sample: list[str], markers: Markers) -> Reading
     return reading
 
 
-def _plain_reading(sample: list[str]) -> Reading | None:
+def _plain_reading(text: str) -> Reading | None:
     """A shortcut for the commonest columns, which are nothing but numbers as programs write."""
-    text = "\n".join(sample)
     if not text.strip() or not _PLAIN_NUMBERS.fullmatch(text):
         return None
     if "." in text:
         return Reading("number", mark=".") if _PROVES_POINT.search(text) else None
-    return Reading("number") if min(map(len, filter(None, sample))) == 1 else None
+    return Reading("number") if _ONE_DIGIT.search(text) else None
 
 
 def _is_marker(cell: str, markers: Markers) -> bool:

@@ -3,25 +3,27 @@
 Readers are imported when a file needs them, so that an idle service does not hold PyArrow.
 """
 
-import gzip
 import re
+import shutil
 import sys
-import tempfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
+
+from isal import igzip, isal_zlib
 
 from service.contract.base import Notice
 from service.contract.dataset import FileFormat, ReadOptions, TableSummary
 from service.tables.blocks import SteadyWriter
 from service.tables.limits import Limits, empty_table, unreadable_file
 from service.tables.messages import quoted
+from service.tables.parsing.matrices import store_array
 from service.tables.parsing.readers import npy
-from service.tables.parsing.sheet import Sheet, Source
+from service.tables.parsing.sheet import SCRATCH_FOLDER, Sheet, Source
 from service.tables.spelling import Markers
 from service.tables.suspicions import ends_in_totals
 from service.tables.table import CELLS_FILE, MATRIX_FILE, Table
 
+_LITTLE_MEMORY = 1 << 20
 _GZIP = b"\x1f\x8b"
 _SIGNATURES: dict[bytes, FileFormat] = {
     b"\x93NUMPY": "npy",
@@ -53,16 +55,16 @@ def ingest_file(
     """Read `upload`, which may be moved, and write its table into the empty `folder`."""
     limits = Limits(max_bytes, max_columns)
     limits.check_bytes(upload.stat().st_size)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        markers = Markers.parse(options.missing_values)
-        source = Source(upload, options, markers, limits, folder, Path(scratch))
+    source = Source(upload, options, Markers.parse(options.missing_values), limits, folder)
+    try:
         if _head(upload).startswith(_GZIP):
             source = replace(source, path=_gunzip(source))
         kind = options.format or _binary_format(_head(source.path))
         read = _read_distances if options.kind == "distances" else _read_table
-        try:
-            return read(source, kind).summary
-        finally:
+        return read(source, kind).summary
+    finally:
+        shutil.rmtree(folder / SCRATCH_FOLDER, ignore_errors=True)
+        if sum(file.stat().st_size for file in folder.iterdir()) > _LITTLE_MEMORY:
             _return_freed_memory()
 
 
@@ -83,11 +85,12 @@ def _head(path: Path) -> bytes:
 def _gunzip(source: Source) -> Path:
     target = source.scratch / "unpacked"
     try:
-        with gzip.open(source.path) as packed, SteadyWriter(target) as file:
+        packed = igzip.open(source.path)  # type: ignore[no-untyped-call]
+        with packed, SteadyWriter(target) as file:
             while chunk := packed.read(1 << 20):
                 source.limits.check_bytes(file.tell() + len(chunk))
                 file.write(chunk)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except (igzip.BadGzipFile, EOFError, isal_zlib.error):  # type: ignore[misc]
         raise unreadable_file("gzip", "it is damaged or cut short") from None
     return target
 
@@ -108,11 +111,13 @@ def _is_json(source: Source, kind: FileFormat | None) -> bool:
 
 def _read_table(source: Source, kind: FileFormat | None) -> Table:
     if kind == "npy" and npy.is_numeric(array := npy.map_npy(source.path)):
-        return npy.store_matrix(source, array)
+        return store_array(source, array)
     from service.tables.parsing.build import build_table
 
     settings = source.limits, source.markers, source.options.decimal, source.folder
     sheet = _read_sheet(source, kind)
+    if isinstance(sheet, Table):
+        return sheet
     table = build_table(sheet, *settings)
     if sheet.padded and ends_in_totals(table):
         return build_table(_without_totals(source, sheet, table), *settings)
@@ -133,7 +138,8 @@ def _without_totals(source: Source, sheet: Sheet, table: Table) -> Sheet:
     )
 
 
-def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet:
+def _read_sheet(source: Source, kind: FileFormat | None) -> Sheet | Table:
+    """A finished table, where the reader finds nothing left to infer."""
     from service.tables.parsing.readers import columnar, delimited, records, text, workbook
 
     if kind == "npy":

@@ -22,6 +22,9 @@ from service.tables.parsing.summary import (
 from service.tables.spelling import TEXT_GAPS, Markers, NumberStyle, looks_numeric, tidy
 from service.tables.table import Table
 
+# A spreadsheet's days (1908 to 2099), digits like 20240131, and Unix time in s or ms.
+_DATE_NUMBERS = ((3_000, 73_050), (19_000_101, 20_991_231), (1e8, 4.1e9), (1e11, 4.1e12))
+
 
 def outside_column(
     name: str, source: Cells, reading: Reading, labelled: bool, markers: Markers
@@ -36,14 +39,10 @@ def outside_column(
     if reading.type in ("boolean", "vector"):
         return None
     if reading.type == "number":
-        values = np.concatenate(
-            [cells.read_numbers(chunk, NumberStyle(), markers) for chunk in source.iterchunks()]
-        )
-        (fields,), (odd_cells,) = describe_numbers(values[:, None])
+        fields, odd_cells = _number_fields(source, NumberStyle(), markers)
         if not (fields.get("whole", False) and reading.mark != ","):
             return None
         if not odd_cells:
-            fields["marker"] = None
             return Column(name=name, type="number", identifier=True, **fields)
         reading.type = "text"
     column = _text_column(name, source, reading, markers)
@@ -52,6 +51,36 @@ def outside_column(
     misread = reading.partly_numbers or reading.uneven_row is not None
     column.identifier = column.type == "text" and (labelled or (unique and not misread))
     return column
+
+
+def numbered_dates(name: str, source: Cells, reading: Reading, markers: Markers) -> Column | None:
+    """Describe numbers under the header of a date as dates, if all of them could be."""
+    fields, odd_cells = _number_fields(source, reading.style, markers)
+    if odd_cells or reading.style.unit or "min" not in fields:
+        return None
+    if not any(low <= fields["min"] and fields["max"] <= high for low, high in _DATE_NUMBERS):
+        return None
+    return Column(name=name, type="datetime", decimal=reading.style.decimal, **fields)
+
+
+def date_notices(columns: Iterable[Column]) -> list[Notice]:
+    if not (names := [column.name for column in columns if column.holds_numbered_dates]):
+        return []
+    message = (
+        f"The numbers in {name_columns(names)} look like dates, such as a spreadsheet's serial "
+        "numbers, so jobs leave them out like other dates. Named in `columns`, they count as "
+        "they are written."
+    )
+    return [Notice(code="numbers_read_as_dates", message=message)]
+
+
+def _number_fields(
+    source: Cells, style: NumberStyle, markers: Markers
+) -> tuple[dict[str, Any], int]:
+    """The fields of a `Column` of numbers outside the matrix, and how many cells are odd."""
+    parts = [cells.read_numbers(chunk, style, markers) for chunk in source.iterchunks()]
+    (fields,), (odd_cells,) = describe_numbers(np.concatenate(parts)[:, None])
+    return fields | {"marker": None}, odd_cells
 
 
 def _text_column(name: str, source: Cells, reading: Reading, markers: Markers) -> Column:

@@ -14,6 +14,8 @@ from service.tables.table import CELLS_FILE, map_cells, write_cells
 
 _Row = TypeVar("_Row")
 BATCH_CELLS = 1 << 18
+_GROUP_CELLS = 1 << 16
+SCRATCH_FOLDER = "scratch"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +28,12 @@ class Source:
     limits: Limits
     folder: Path
     """The dataset's folder."""
-    scratch: Path
-    """A folder that is deleted once the upload is read."""
+
+    @property
+    def scratch(self) -> Path:
+        """A folder that is deleted once the upload is read. Few uploads need one."""
+        (self.folder / SCRATCH_FOLDER).mkdir(exist_ok=True)
+        return self.folder / SCRATCH_FOLDER
 
     def store(self, batches: Iterable[Any]) -> Any:
         """Write batches of cells to the dataset's folder, and map them as one Arrow table."""
@@ -57,12 +63,13 @@ def batch_of(columns: Sequence[Any]) -> Any:
     return pa.RecordBatch.from_arrays(columns, [""] * len(columns))
 
 
-def batch_rows(width: int) -> int:
+def batch_rows(width: int, cells: int = BATCH_CELLS) -> int:
     """The rows in a batch: enough that the cost of each column does not show."""
-    return max(BATCH_CELLS // max(1, width), min(256, 16 * BATCH_CELLS // max(1, width)), 1)
+    return max(cells // max(1, width), min(256, 16 * BATCH_CELLS // max(1, width)), 1)
 
 
 def grouped(rows: Iterable[_Row], width: int) -> Iterator[list[_Row]]:
+    """Small batches, since Python's objects are large and must stay in the processor's cache."""
     rows = iter(rows)
-    while group := list(islice(rows, batch_rows(width))):
+    while group := list(islice(rows, batch_rows(width, _GROUP_CELLS))):
         yield group

@@ -1,6 +1,7 @@
 """The numeric part of a table's summary, and tables that are nothing but a matrix."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ _MOST_COUNTED_COLUMNS = 256
 def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], list[int]]:
     """For each column of `x`, the fields of its `Column`, and how many values are infinite."""
     statistics = column_statistics(x)
-    ordered = np.sort(x[sample_rows(*x.shape)], axis=0)
+    ordered = x.take(sample_rows(*x.shape), axis=0)
+    ordered.sort(axis=0)
     fields = {
         "missing": (len(x) - statistics.count - statistics.infinite).tolist(),
         "mean": statistics.mean.tolist(),
@@ -34,10 +36,10 @@ def describe_numbers(x: Array) -> tuple[list[dict[str, Any]], list[int]]:
         "marker": [None if m != m else m for m in find_markers(ordered, statistics).tolist()],
     }
     described = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
-    for column in np.flatnonzero(statistics.count == 0):
-        described[column] = {"missing": described[column]["missing"]}
-    for column in np.flatnonzero(fields["missing"]):
-        described[column]["first_missing"] = _first_gaps(x[:, column])
+    for column in (statistics.count < len(x)).nonzero()[0].tolist():
+        if not statistics.count[column]:
+            described[column] = {"missing": described[column]["missing"]}
+        described[column]["first_missing"] = _first_gaps(x[:, column]) or None
     return described, statistics.infinite.tolist()
 
 
@@ -53,7 +55,7 @@ def _first_gaps(values: Array) -> list[int]:
 def _distinct_counts(x: Array, ordered: Array) -> list[int | None]:
     """Counted where the sample is the whole table, or repeats itself as codes do."""
     finite = np.isfinite(ordered)
-    changes = np.count_nonzero((ordered[1:] != ordered[:-1]) & finite[1:], axis=0)
+    changes = ((ordered[1:] != ordered[:-1]) & finite[1:]).sum(axis=0)
     sampled: list[int | None] = (changes + finite[0]).tolist()
     if len(ordered) == len(x):
         return sampled
@@ -81,23 +83,30 @@ def column_notices(columns: Sequence[Column], x: Array) -> list[Notice]:
     return [
         *(Notice(code="unreadable_cell", message=fault) for fault in faults[:20]),
         *marker_notices(columns),
-        *distance_notices(x, sample_rows(len(x), 1, 64)),
+        *distance_notices(x),
     ]
 
 
-def describe_matrix(x: Array, *, boolean: bool = False, markers: Markers | None = None) -> Table:
-    """A C-contiguous float32 or float64 matrix as a table of columns `x1`, `x2`, ..."""
+def describe_matrix(
+    x: Array,
+    names: list[str] | None = None,
+    *,
+    boolean: bool = False,
+    markers: Markers | None = None,
+) -> Table:
+    """A C-contiguous float32 or float64 matrix as a table, by default of `x1`, `x2`, ..."""
+    named, names = names is not None, names or [f"x{n}" for n in range(1, x.shape[1] + 1)]
     described, infinite = describe_numbers(x)
-    for index in np.flatnonzero(infinite):
+    for index in compress(range(len(infinite)), infinite):
         row = int(np.isinf(x[:, index]).argmax())
         described[index]["unreadable"] = unreadable_message(
-            f"x{index + 1}", str(x[row, index]), name_rows([row], 1), infinite[index]
+            names[index], str(x[row, index]), name_rows([row], 1), infinite[index]
         )
     kind: ColumnType = "boolean" if boolean else "number"
     precision: Precision = "float32" if x.dtype == np.float32 else "float64"
     columns = [
-        Column(f"x{number}", kind, precision=precision, **fields)
-        for number, fields in enumerate(described, 1)
+        Column(name, kind, precision=precision, **fields)
+        for name, fields in zip(names, described, strict=True)
     ]
     summary = TableSummary(rows=len(x), columns=columns, warnings=column_notices(columns, x))
-    return Table(summary, x, markers=markers or Markers())
+    return Table(summary, x, named=named, markers=markers or Markers())

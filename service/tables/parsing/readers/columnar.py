@@ -10,13 +10,23 @@ import pyarrow.compute as pc
 from service.tables import cells
 from service.tables.blocks import Array, row_blocks
 from service.tables.limits import unreadable_file
+from service.tables.parsing.headers import tidy_header, unique_names
+from service.tables.parsing.matrices import store_blocks
 from service.tables.parsing.sheet import Sheet, Source, batch_of, batch_rows
+from service.tables.spelling import names_a_date, names_an_identifier
+from service.tables.table import Table
 
 _FRAME_MAGICS = [0x184D2204, 0xFD2FB528]  # LZ4 and Zstandard
+# The types whose every value the matrix holds exactly.
+_MATRIX_TYPES = {
+    pa.from_numpy_dtype(dtype): dtype
+    for dtype in map(np.dtype, ("f8", "f4", "i4", "i2", "i1", "u4", "u2", "u1"))
+}
+_NUMBER_IDS = {kind.id for kind in (*_MATRIX_TYPES, pa.int64(), pa.uint64())}
 _DAMAGED = "it is damaged, cut short or uses a feature that is not read"
 
 
-def read_parquet(source: Source) -> Sheet:
+def read_parquet(source: Source) -> Sheet | Table:
     from pyarrow import parquet
 
     try:
@@ -34,13 +44,13 @@ def read_parquet(source: Source) -> Sheet:
                 buffer_size=1 << 16,
                 pre_buffer=False,
             )
-            batches = reader.iter_batches(batch_rows(values // max(1, metadata.num_rows)))
-            return _sheet(source, reader.schema_arrow.names, batches)
+            batches = reader.iter_batches(4 * batch_rows(values // max(1, metadata.num_rows)))
+            return _store(source, reader.schema_arrow, batches)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise _damaged("Parquet", error) from None
 
 
-def read_arrow(source: Source) -> Sheet:
+def read_arrow(source: Source) -> Sheet | Table:
     source.limits.check_bytes(_declared_bytes(source))
     try:
         with pa.memory_map(str(source.path)) as file:
@@ -49,7 +59,7 @@ def read_arrow(source: Source) -> Sheet:
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
                 batches = reader = pa.ipc.open_stream(file)
-            return _sheet(source, reader.schema.names, batches)
+            return _store(source, reader.schema, batches)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise _damaged("Arrow", error) from None
 
@@ -106,20 +116,36 @@ def _declared_bytes(source: Source) -> int:
     return total
 
 
+def _store(source: Source, schema: Any, batches: Iterable[Any]) -> Sheet | Table:
+    """Plain measurements of one type go straight into the matrix."""
+    header, kinds = tidy_header(schema.names), set(schema.types)
+    dtype = _MATRIX_TYPES.get(kinds.pop()) if len(kinds) == 1 else None
+    has_role = any(not name or names_an_identifier(name) or names_a_date(name) for name in header)
+    if dtype is None or has_role or source.markers.texts:
+        return _sheet(source, header, batches)
+    blocks = (part.to_tensor(null_to_nan=True).to_numpy() for part in _parts(source, batches))
+    return store_blocks(source, blocks, dtype, unique_names(header))
+
+
 def _sheet(source: Source, header: list[str] | None, batches: Iterable[Any]) -> Sheet:
-    return Sheet(source.store(_plain_batches(source, batches)), header, typed_numbers=True)
+    plain = (batch_of(list(map(_plain, part.columns))) for part in _parts(source, batches))
+    return Sheet(source.store(plain), header, typed_numbers=True)
 
 
-def _plain_batches(source: Source, batches: Iterable[Any]) -> Iterator[Any]:
+def _parts(source: Source, batches: Iterable[Any]) -> Iterator[Any]:
+    """The batches, checked, and cut to a size that stays small once it is written out."""
     total = 0
     for batch in batches:
         source.limits.check_shape(batch.num_rows, batch.num_columns)
         batch.validate(full=True)
-        size = sum(map(_unpacked_bytes, batch.columns))
+        size = sum(
+            kind.byte_width * len(batch) if kind.id in _NUMBER_IDS else _unpacked_bytes(batch[i])
+            for i, kind in enumerate(batch.schema.types)
+        )
         source.limits.check_bytes(total := total + size)
         step = max(1, len(batch) * (16 << 20) // max(1, size))
         for rows in row_blocks(len(batch), 1, min(step, 1 << 18)):
-            yield batch_of([_plain(column) for column in batch[rows].columns])
+            yield batch[rows]
 
 
 def _unpacked_bytes(column: Any) -> int:
@@ -161,6 +187,8 @@ def _lengths(column: Any) -> Any:
 def _plain(column: Any) -> Any:
     """The column as numbers, booleans, times, lists of numbers or strings."""
     kind, types = column.type, pa.types
+    if kind.id in _NUMBER_IDS:
+        return column
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(column.storage)
     if types.is_dictionary(kind):

@@ -112,7 +112,7 @@ def _read_regular(
     """None unless every row has the table's width."""
     names = [str(index) for index in range(layout.width)]
     block_size = max(1 << 21, min(512 * longest, 32 << 20), 4 * longest)  # 32 are read ahead
-    path = source.path
+    path, is_one_block = source.path, source.path.stat().st_size < block_size
     with path.open("rb") as text, mmap.mmap(text.fileno(), 0, access=mmap.ACCESS_READ) as content:
         start = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
         start += sum(len(line.encode()) for line in above)
@@ -124,7 +124,9 @@ def _read_regular(
         try:
             batches: Any = arrow_csv.open_csv(
                 file,
-                arrow_csv.ReadOptions(column_names=names, block_size=block_size),
+                arrow_csv.ReadOptions(
+                    column_names=names, block_size=block_size, use_threads=not is_one_block
+                ),
                 arrow_csv.ParseOptions(
                     delimiter=dialect.delimiter,
                     escape_char=dialect.escape or False,

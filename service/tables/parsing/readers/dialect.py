@@ -17,7 +17,7 @@ LONGEST_LINE = 64 << 20
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 _USUAL = ",;\t|"
 _NOWHERE = "\x1f"  # the delimiter of a single column
-_QUOTED = re.compile(r'(?<![^,;\t| \r\n])"(?:[^"\\]++|""|\\"(?![,;\t|\r\n])|\\)*+"')
+_QUOTED = re.compile(r'"(?<![^,;\t| \r\n]")(?:[^"\\]++|""|\\"(?![,;\t|\r\n])|\\)*+"')
 _SEP_LINE = re.compile(r'"?sep=(.)"?\s*')
 _LONE_NAME = re.compile(r"(?![-+\d.]+\s*[\r\n])[^,\r\n]++(?:\r\n|\r|\n)[^\r\n]")
 _TITLE = re.compile(r"\A(?:[^\r\n]++\r?\n){1,3}\r?\n(?=[^\r\n]++\r?\n[^\r\n])")
@@ -67,7 +67,7 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     else:
         delimiter = _sniff(text, options.decimal)
     escapes = '\\"' in text and re.search(r'\\"(?!["\r\n,;\t|]|$)', text)
-    padded = delimiter != " " and f'{delimiter} "' in _QUOTED.sub('"', text)
+    padded = delimiter != " " and '"' in text and f'{delimiter} "' in _QUOTED.sub('"', text)
     return Dialect(delimiter, "\\" if escapes else None, padded, 1 if declared else 0)
 
 
@@ -85,7 +85,7 @@ def _given_delimiter(given: str) -> str:
 def _sniff(text: str, decimal: str | None) -> str:
     """The delimiter. Only what lies outside quotes, comments and numbers can be one."""
     untitled = _TITLE.sub("", _QUOTED.sub("q1q", text))
-    lines = [line for line in re.split("[\r\n]+", untitled) if line.strip()]
+    lines = [line for line in untitled.replace("\r", "\n").split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "```"))] or lines
     lines = [line[:_SNIFFED_CHARACTERS] for line in lines]
     body = lines[len(lines) // 2 :][:_SNIFFED_LINES]  # well below any titles
@@ -106,11 +106,10 @@ def _sniff(text: str, decimal: str | None) -> str:
 
 def _commas_are_in_numbers(body: list[str], one_column: bool) -> bool:
     """`1,5;2,5` has as many commas as a row of three cells, but is two numbers."""
-    cells = [cell for line in body for cell in re.split("[;\t| ]", line)[:30] if "," in cell]
-    if not cells or not all(map(looks_numeric, cells)):
+    if not (one_column or all(re.search("[;\t| ]", line.strip()) for line in body)):
         return False
-    separated = all(re.search("[;\t| ]", line.strip()) for line in body)
-    return separated or one_column
+    cells = [cell for line in body for cell in re.split("[;\t| ]", line)[:30] if "," in cell]
+    return bool(cells) and all(map(looks_numeric, cells))
 
 
 def _is_spaced(body: list[str], wholly: bool) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from service.contract.base import Notice
 from service.tables.limits import empty_table
@@ -119,19 +119,20 @@ class _Head:
     def _kinds(self, markers: Markers) -> dict[int, list[int]]:
         """`5 min` or `No` is a value only above others of its sort; elsewhere it is a word."""
         examined = min(self.width, _EXAMINED_COLUMNS)
-        sorted_cells = {}
-        for index in self.filled:
-            row = (self.rows[index][:examined] + [""] * examined)[:examined]
-            row = ["NA" if cell in markers.texts and cell[-1:].isalpha() else cell for cell in row]
-            sorted_cells[index] = list(map(_sort_cell, shapes_of(row)))
-        below = [set(cells) for cells in zip(*(sorted_cells[i] for i in self.body), strict=True)]
-        return {
-            index: [
-                _WORD if sort and (kind, sort) not in usual else kind
-                for (kind, sort), usual in zip(cells, below, strict=True)
-            ]
-            for index, cells in sorted_cells.items()
-        }
+        padding = [""] * examined
+        rows = ((self.rows[index][:examined] + padding)[:examined] for index in self.filled)
+        cells = list(chain.from_iterable(rows))
+        if worded := {text for text in markers.texts if text[-1:].isalpha()}:
+            cells = ["NA" if cell in worded else cell for cell in cells]
+        sorted_cells = list(map(_sort_cell, shapes_of(cells)))
+        starts = dict(zip(self.filled, range(0, len(cells), examined), strict=True))
+        kinds = [kind for kind, _ in sorted_cells]
+        for column in range(examined) if any(sort for _, sort in set(sorted_cells)) else ():
+            usual = {sorted_cells[starts[index] + column] for index in self.body}
+            for place in range(column, len(cells), examined):
+                if sorted_cells[place][1] and sorted_cells[place] not in usual:
+                    kinds[place] = _WORD
+        return {index: kinds[start : start + examined] for index, start in starts.items()}
 
     def _count(self, row: int, kind: int) -> int:
         return sum(self.kinds[row][column] == kind for column in self.valued)

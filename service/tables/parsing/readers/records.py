@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, TextIO
 
 import orjson
@@ -17,7 +19,7 @@ from service.tables.parsing.readers.text import not_text
 from service.tables.parsing.sheet import Sheet, Source, batch_of, grouped
 from service.tables.spelling import looks_numeric
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17  # parsed in one call, which holds the GIL
 _LONGEST_VALUE = 128 << 20
 _BETWEEN_VALUES = re.compile(r"(?:[\s,]+|(?://|```).*)*+")
 _ARRAY_OF_ROWS = re.compile(r"\[\s*[\[{]")
@@ -267,11 +269,8 @@ def _form(row: Any) -> str:
 
 def _record_columns(records: list[dict[str, Any]], limits: Limits) -> dict[str, Any]:
     """Arrow columns by key. The members of a nested object become columns `outer.inner`."""
-    keys = dict.fromkeys(chain.from_iterable(records))
-    limits.check_shape(len(records), len(keys))
     columns: dict[str, Any] = {}
-    for key in keys:
-        values = [record.get(key) for record in records]
+    for key, values in _values_by_key(records, limits):
         first = next((value for value in values if value is not None), None)
         name = key.encode(errors="replace").decode()
         if isinstance(first, dict) and all(isinstance(v, dict | None) for v in values):
@@ -283,6 +282,21 @@ def _record_columns(records: list[dict[str, Any]], limits: Limits) -> dict[str, 
     if not columns and any(records):
         columns[name] = pa.nulls(len(records))
     return columns
+
+
+def _values_by_key(
+    records: list[dict[str, Any]], limits: Limits
+) -> Iterable[tuple[str, list[Any]]]:
+    """Each key's values, None where a record lacks it."""
+    keys = list(records[0])
+    if len(keys) > 1 and set(map(len, records)) == {len(keys)}:
+        limits.check_shape(len(records), len(keys))
+        with suppress(KeyError):  # Usually all have the same keys, and one visit to each will do.
+            flat = list(chain.from_iterable(map(itemgetter(*keys), records)))
+            return ((key, flat[place :: len(keys)]) for place, key in enumerate(keys))
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+    limits.check_shape(len(records), len(keys))
+    return ((key, [record.get(key) for record in records]) for key in keys)
 
 
 def _column(values: Sequence[Any]) -> Any:

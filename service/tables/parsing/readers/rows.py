@@ -1,6 +1,7 @@
 """Sheets from rows of text, for the formats that people lay out by hand."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
+from service.tables.cells import joined
 from service.tables.messages import name_rows
 from service.tables.parsing.readers.layout import (
     Layout,
@@ -33,10 +35,8 @@ class Body:
         self._note_count = 0
 
     def from_rows(self, rows: Iterable[list[str]]) -> Sheet:
-        return self.from_batches(
-            batch_of([pa.array(column, pa.string()) for column in zip(*group, strict=True)])
-            for group in grouped(self._even_rows(rows), self._layout.width)
-        )
+        groups = grouped(self._even_rows(rows), self._layout.width)
+        return self.from_batches(map(_as_batch, groups))
 
     def from_batches(self, batches: Iterable[Any]) -> Sheet:
         cells = self._source.store(map(self._without_blank_rows, batches))
@@ -89,6 +89,14 @@ class Body:
             self._blank_rows_within = self._blank_rows + int(blank[:last].sum())
         self._blank_rows += int(blank.sum())
         return batch.filter(~blank) if blank.any() else batch
+
+
+def _as_batch(rows: list[list[str]]) -> Any:
+    """Transposed by Arrow, since Python's strings lie in memory row by row."""
+    flat = pa.array(list(chain.from_iterable(rows)), pa.string())
+    by_column = flat.take(np.arange(len(flat)).reshape(len(rows), -1).T.ravel())
+    starts = range(0, len(flat), len(rows))
+    return batch_of([joined(by_column.slice(start, len(rows))) for start in starts])
 
 
 def _ragged(row: list[str], number: int, width: int) -> ProblemError:

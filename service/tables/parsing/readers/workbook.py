@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import atexit
 import errno
 import os
 import signal
@@ -8,8 +9,9 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import orjson
@@ -26,14 +28,19 @@ from service.tables.spelling import looks_numeric
 _CHILD = Path(__file__).with_name("workbook_child.py")
 _BASE_MEMORY = 256 << 20
 _MEMORY_PER_BYTE = 16  # of XML; a full sheet needs about 3
+_SMALL_BYTES = 2 << 20  # of XML
+
+_spare_children: list[subprocess.Popen[bytes]] = []
+"""At most one that waits for the next workbook: starting takes longer than a small one does."""
 
 
 def read_workbook(source: Source) -> Sheet:
     path, warnings = choose_sheet(source)
-    head = list(islice(sheet_rows(path), HEAD_ROWS))
+    rows = sheet_rows(path)
+    head = list(islice(rows, HEAD_ROWS))
     layout = find_layout(head, source.options.header, source.markers)
     layout.warnings.extend(warnings)
-    sheet = Body(source, layout).from_rows(islice(sheet_rows(path), layout.start, None))
+    sheet = Body(source, layout).from_rows(chain(head[layout.start :], rows))
     # Without such numbers, every point was typed as text, and may group thousands.
     return replace(sheet, typed_numbers=path.with_suffix(".fractions").exists())
 
@@ -73,22 +80,26 @@ def choose_sheet(source: Source) -> tuple[Path, list[Notice]]:
 
 def _rank(path: Path) -> int:
     """0 for an empty sheet, 1 for notes, 2 for a table of text, 3 for a table with numbers."""
-    rows = [row[:100] for row in islice(sheet_rows(path), HEAD_ROWS)]
-    if sum(any(map(looks_numeric, row)) for row in rows) >= 2:
-        return 3
+    rows, with_numbers = [], 0
+    for row in islice(sheet_rows(path), HEAD_ROWS):
+        rows.append(row[:100])
+        if (with_numbers := with_numbers + any(map(looks_numeric, rows[-1]))) == 2:
+            return 3
     return 2 if sum(sum(map(bool, row)) > 1 for row in rows) >= 2 else min(1, len(rows))
 
 
 def _extract(source: Source) -> list[str]:
     unpacked = _unpacked_bytes(source)
     memory = _BASE_MEMORY + min(source.limits.max_bytes, _MEMORY_PER_BYTE * unpacked)
-    wanted = [] if source.options.sheet is None else [source.options.sheet.replace("\0", " ")]
-    command = [
-        sys.executable,
-        "-P",
-        *map(str, (_CHILD, source.path, source.scratch, memory, *wanted)),
-    ]
-    child = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    child = _take_child()
+    assert child.stdin and child.stdout
+    request = [str(source.path), str(source.scratch), memory, source.options.sheet]
+    os.write(child.stdin.fileno(), orjson.dumps(request) + b"\n")
+    answer = child.stdout.readline()
+    if answer and unpacked <= _SMALL_BYTES and not _spare_children:
+        _spare_children.append(child)
+    else:
+        child.communicate()  # ends it
     if child.returncode in (errno.ENOMEM, -signal.SIGABRT):
         raise ProblemError(
             "upload_too_large",
@@ -98,10 +109,26 @@ def _extract(source: Source) -> list[str]:
         )
     if child.returncode == errno.ENOSPC:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if child.returncode:
+    if not answer:
         raise _not_a_workbook()
-    names: list[str] = orjson.loads(child.stdout)
+    names: list[str] = orjson.loads(answer)
     return names
+
+
+def _take_child() -> subprocess.Popen[bytes]:
+    with suppress(IndexError):
+        if (spare := _spare_children.pop()).poll() is None:
+            return spare
+        spare.communicate()
+    pipe = subprocess.PIPE
+    command = [sys.executable, "-P", str(_CHILD)]
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+
+@atexit.register
+def _end_spare_children() -> None:
+    while _spare_children:
+        _spare_children.pop().communicate()
 
 
 def _unpacked_bytes(source: Source) -> int:

@@ -1,13 +1,14 @@
 """Writes a workbook's sheets out as JSON Lines, in a process of its own with a memory limit.
 
 calamine holds a sheet as a dense grid, copies shared strings into it, and aborts when memory runs
-out, so a small file could otherwise take the service down. It runs as a script, to start quickly:
+out, so a small file could otherwise take the service down. It runs as a script, to start quickly,
+and takes one request a line until its input ends:
 
-    workbook_child.py WORKBOOK FOLDER MEMORY_BYTES [SHEET]
+    [WORKBOOK, FOLDER, MEMORY_BYTES, SHEET or null]
 
-It writes the sheet names to standard output and the rows of sheet `i` to `FOLDER/sheet-i`. An
-empty `sheet-i.fractions` says that some cell is a number, not text, and has a fraction. Its exit
-status is an `errno` where one applies.
+It writes the rows of sheet `i` to `FOLDER/sheet-i`, and answers with a line of the sheet names. An
+empty `sheet-i.fractions` says that some cell is a number, not text, and has a fraction. On failure
+it exits, with an `errno` where one applies.
 """
 
 import errno
@@ -35,12 +36,12 @@ def _text(cell: object) -> str:
     return cell.value if isinstance(cell, CellError) else str(cell)
 
 
-def _write_sheets(path: Path, folder: Path, wanted: list[str]) -> list[str]:
+def _write_sheets(path: Path, folder: Path, wanted: str | None) -> list[str]:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
     sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     for index, entry in enumerate(sheets):
-        if entry.name in wanted or (not wanted and entry.visible == SheetVisibleEnum.Visible):
+        if entry.name == wanted or (wanted is None and entry.visible == SheetVisibleEnum.Visible):
             sheet = workbook.get_sheet_by_name(entry.name)
             rows = sheet.iter_rows(preserve_errors=True) if sheet.height else ()
             _write_rows(rows, folder / f"sheet-{index}")
@@ -57,21 +58,24 @@ def _write_rows(rows: Iterable[Sequence[object]], path: Path) -> None:
         path.with_suffix(".fractions").touch()
 
 
-def main(path: str, folder: str, memory_bytes: str, *wanted: str) -> int:
+def main() -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # macOS refuses this limit
-        resource.setrlimit(resource.RLIMIT_DATA, (int(memory_bytes), int(memory_bytes)))
-    try:
-        names = _write_sheets(Path(path), Path(folder), list(wanted))
-    except MemoryError:
-        return errno.ENOMEM
-    except CalamineError as error:
-        return errno.ENOMEM if "limit exceeded" in str(error) else 1
-    except OSError as error:
-        return error.errno or 1
-    sys.stdout.buffer.write(orjson.dumps(names))
+    _, most = resource.getrlimit(resource.RLIMIT_DATA)
+    for path, folder, memory_bytes, wanted in map(orjson.loads, sys.stdin.buffer):
+        with suppress(ValueError):  # macOS refuses this limit
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, most))
+        try:
+            names = _write_sheets(Path(path), Path(folder), wanted)
+        except MemoryError:
+            return errno.ENOMEM
+        except CalamineError as error:
+            return errno.ENOMEM if "limit exceeded" in str(error) else 1
+        except OSError as error:
+            return error.errno or 1
+        sys.stdout.buffer.write(orjson.dumps(names) + b"\n")
+        sys.stdout.buffer.flush()
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())
