@@ -104,6 +104,7 @@ class ColumnArrays:
         self.missing = np.array([column.missing for column in columns], np.int64)
         self.low = np.array([column.min or 0.0 for column in columns])
         self.high = np.array([column.max or 0.0 for column in columns])
+        self.mean = np.array([column.mean or 0.0 for column in columns])
         self.std = np.array([column.std or 0.0 for column in columns])
         self.width = np.array(
             [(column.size or 1) if column.type == "vector" else 1 for column in columns], np.int64

@@ -106,56 +106,71 @@ def _folded_blocks(x: Array) -> Iterator[Array]:
         yield x[even:]
 
 
-def weighted_statistics(x: Array, weights: Array | None) -> Statistics:
-    """As if each row were there `weights` times."""
-    plain = column_statistics(x)
-    if weights is None:
-        return plain
+def weighted_statistics(x: Array, plain: Statistics, weights: Array) -> Statistics:
+    """As if each row were there `weights` times. `plain` are the statistics without them."""
     unit = np.where(plain.std > 0, plain.std, 1.0)  # keeps the squares in range
-    count, total, squares = np.zeros((3, x.shape[1]))
-    low, high = np.full((2, x.shape[1]), np.nan)
-    blocks = row_blocks(*x.shape)
-    for rows in blocks:
-        block = np.where(weights[rows, None] > 0, x[rows], np.nan)
-        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
-        count += np.einsum("i,ij->j", weights[rows], block == block)
-        total += np.einsum("i,ij->j", weights[rows], np.nan_to_num((block - plain.mean) / unit))
+    has_gaps, blocks = plain.count.min() < len(x), row_blocks(*x.shape)
+
+    def moments(centre: Array, rows: slice) -> Array:
+        """The weighted count, sum and sum of squares of the deviations from `centre`."""
+        deviations = (x[rows] - centre) / unit
+        count = np.full(len(centre), weights[rows].sum())
+        if has_gaps:
+            count = np.einsum("i,ij->j", weights[rows], deviations == deviations)
+            deviations[deviations != deviations] = 0
+        total = np.einsum("i,ij->j", weights[rows], deviations)
+        return np.array([count, total, np.einsum("i,ij->j", weights[rows], deviations**2)])
+
+    low, high = plain.low, plain.high
+    if not weights.all():
+        low = high = np.full(len(low), np.nan)
+        for rows in blocks:
+            counted = x[rows][weights[rows] > 0]
+            low = np.fmin(low, np.fmin.reduce(counted, initial=np.nan))
+            high = np.fmax(high, np.fmax.reduce(counted, initial=np.nan))
+    count, total, _ = reduce(np.add, map_ahead(partial(moments, plain.mean), blocks))
     mean = np.clip(plain.mean + total / np.where(count > 0, count, 1) * unit, low, high)
-    for rows in blocks:
-        deviations = np.nan_to_num((x[rows] - mean) / unit)
-        squares += np.einsum("i,ij,ij->j", weights[rows], deviations, deviations)
+    *_, squares = reduce(np.add, map_ahead(partial(moments, mean), blocks))
     std = np.sqrt(squares / np.maximum(count - 1, 1)) * unit
     return replace(plain, count=count, low=low, high=high, mean=mean, std=std)
 
 
 def column_quantiles(x: Array, quantiles: list[float], weights: Array | None) -> Array:
     """(len(quantiles), d), interpolated and ignoring NaN. Every column must have a value."""
-    result = np.empty((len(quantiles), x.shape[1]))
+    found: list[Array] = []
     for group in row_blocks(x.shape[1], len(x), SORTED_VALUES):
-        columns = np.empty((group.stop - group.start, len(x)), x.dtype)
-        for rows in row_blocks(*x.shape):
-            columns[:, rows] = x[rows, group].T
-        if weights is None:
-            columns.sort(axis=1)  # NaN goes last
-            position = np.multiply.outer(quantiles, (columns == columns).sum(axis=1) - 1)
-            each = np.arange(len(columns))
-            below = columns[each, np.floor(position).astype(np.intp)].astype(np.float64)
-            above = columns[each, np.ceil(position).astype(np.intp)]
-            result[:, group] = below + (above - below) * (position % 1)
-        else:
-            result[:, group].T[:] = [_weighted_quantiles(c, quantiles, weights) for c in columns]
-    return result
+        columns = _transposed(x[:, group])
+        parts = (columns[some] for some in row_blocks(*columns.shape))
+        found += map_ahead(partial(_quantiles, np.array(quantiles), weights), parts)
+        del columns
+    return np.concatenate(found, axis=1)
 
 
-def _weighted_quantiles(values: Array, quantiles: list[float], weights: Array) -> Array:
-    order = np.argsort(values)
-    order = order[(weights[order] > 0) & ~np.isnan(values[order])]
-    copies = np.cumsum(weights[order])
-    position = np.multiply(quantiles, max(copies[-1] - 1, 0))
-    places = np.searchsorted(copies, [np.floor(position), np.ceil(position)], "right")
-    below, above = values[order[np.minimum(places, len(order) - 1)]].astype(np.float64)
-    result: Array = below + (above - below) * (position % 1)
-    return result
+def _transposed(x: Array) -> Array:
+    columns = np.empty(x.shape[::-1], x.dtype)
+    for _ in map_ahead(lambda rows: np.copyto(columns[:, rows], x[rows].T), row_blocks(*x.shape)):
+        pass
+    return columns
+
+
+def _quantiles(quantiles: Array, weights: Array | None, columns: Array) -> Array:
+    """Of each row of `columns`, which this sorts."""
+    order = None if weights is None else columns.argsort(axis=1)
+    columns.sort(axis=1)  # NaN goes last
+    if weights is None:
+        position = np.multiply.outer(quantiles, (columns == columns).sum(axis=1) - 1)
+        places = np.array([np.floor(position), np.ceil(position)], np.intp)
+    else:
+        copies = weights[order]
+        copies[columns != columns] = 0
+        copies.cumsum(axis=1, out=copies)
+        position = np.multiply.outer(quantiles, np.maximum(copies[:, -1] - 1, 0))
+        ranks = np.array([np.floor(position), np.ceil(position)])
+        last = (copies < copies[:, -1:]).sum(axis=1)
+        places = np.minimum((copies <= ranks[..., None]).sum(axis=-1), last)
+    below, above = columns[np.arange(len(columns)), places].astype(np.float64)
+    between: Array = below + (above - below) * (position % 1)
+    return between
 
 
 def sample_rows(rows: int, width: int, most: int = _SAMPLE_ROWS) -> Array:

@@ -27,6 +27,7 @@ from service.contract.problem import ProblemError
 from service.tables.blocks import Array, SteadyWriter, map_ahead
 from service.tables.messages import name_columns, name_rows, number_text, quoted
 from service.tables.spelling import Markers, NumberStyle, tidy
+from service.tables.statistics import Statistics, column_statistics
 
 MATRIX_FILE = "table.bin"
 CELLS_FILE = "cells.arrow"
@@ -123,6 +124,22 @@ class Table:
             return np.arange(len(arrays.names))
         widths = arrays.width * arrays.is_default
         return np.where(arrays.is_default, np.cumsum(widths) - widths, -1)
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """Of the matrix. The summary has them, unless there are vectors."""
+        arrays, held = self.summary.arrays, np.flatnonzero(self.slots >= 0)
+        if len(held) != self.matrix.shape[1]:
+            return column_statistics(self.matrix)
+        return Statistics(
+            count=self.summary.rows - arrays.missing[held],
+            low=arrays.low[held],
+            high=arrays.high[held],
+            mean=arrays.mean[held],
+            std=arrays.std[held],
+            whole=arrays.is_whole[held],
+            infinite=np.zeros(len(held), np.int64),  # A job refuses a column that has any.
+        )
 
     def stored(self, name: str) -> Array | None:
         """A column's part of the matrix, (rows, width), if it has one."""

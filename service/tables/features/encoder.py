@@ -4,18 +4,19 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from service.contract.dataset import DecimalMark, FingerprintSpelling
 from service.contract.problem import ProblemError, listing
-from service.tables.blocks import Array, row_blocks
+from service.tables.blocks import Array, map_ahead, row_blocks
 from service.tables.messages import name_columns, quoted
 from service.tables.spelling import Markers, NumberStyle
 from service.tables.table import Table, recode
 
 _Rows: TypeAlias = slice | Array
+_Result = TypeVar("_Result")
 _UNSEEN = -2
 _COMPARED = 50  # column names, in the search for misspellings
 _DIGIT_VALUES = np.full(256, 255, np.uint8)
@@ -86,7 +87,8 @@ class Encoder:
         """`markers` are the fitted table's `missing_values`, which hold for new rows too."""
         self.recipe, self.table, self._markers = recipe, table, markers
         self.width = int(recipe.widths.sum())
-        self.has_gaps = not set(markers.values) <= set(table.markers.values)
+        self._has_new_markers = not set(markers.values) <= set(table.markers.values)
+        self.has_gaps = self._has_new_markers
         """False only if it is certain that there are none."""
         self.unseen: dict[str, Array] = {}
         """Column name to the rows whose category the recipe does not know."""
@@ -95,22 +97,29 @@ class Encoder:
         self._bind_columns()
         self._runs = _runs_of(self._slots)
 
-    @property
-    def is_whole_matrix(self) -> bool:
-        """Whether the features are the table's matrix as it stands."""
-        return not self._computed and self._runs == [(0, 0, self.table.matrix.shape[1])]
+    def is_stored_as(self, dtype: np.dtype[np.generic]) -> bool:
+        """Whether the features, in this type, are the table's matrix as it stands."""
+        matrix = self.table.matrix
+        is_whole = not self._computed and self._runs == [(0, 0, matrix.shape[1])]
+        return is_whole and matrix.dtype == dtype and not self._has_new_markers
 
-    def blocks(self, dtype: np.dtype[np.generic], kept: Array | None) -> Iterator[Array]:
-        """The features of all rows, or of the `kept` ones, as new arrays."""
-        if kept is None:
-            for rows in row_blocks(self.table.summary.rows, self.width):
-                yield self._block(rows, rows.stop - rows.start, dtype)
-        else:
-            for part in row_blocks(len(kept), self.width):
-                yield self._block(kept[part], part.stop - part.start, dtype)
+    def map_blocks(
+        self, work: Callable[[Array], _Result], dtype: np.dtype[np.generic], kept: Array | None
+    ) -> Iterator[_Result]:
+        """Apply `work`, which must not write to them, to the features of all or the `kept` rows."""
+
+        def encode(part: slice) -> _Result:
+            rows = part if kept is None else kept[part]
+            return work(self._block(rows, part.stop - part.start, dtype))
+
+        count = self.table.summary.rows if kept is None else len(kept)
+        return map_ahead(encode, row_blocks(count, self.width))
 
     def _block(self, rows: _Rows, count: int, dtype: np.dtype[np.generic]) -> Array:
-        block, matrix = np.empty((count, self.width), dtype), self.table.matrix
+        matrix = self.table.matrix
+        if self.is_stored_as(dtype):
+            return matrix[rows] if isinstance(rows, slice) else matrix.take(rows, axis=0)
+        block = np.empty((count, self.width), dtype)
         with np.errstate(over="ignore"):
             for feature, slot, length in self._runs:
                 stored = matrix[rows, slot : slot + length]
@@ -188,8 +197,11 @@ class Encoder:
             return
 
         def indicators(rows: _Rows) -> Array:
-            column = codes[rows, None]
-            return np.where(column < 0, np.nan, column == np.arange(len(levels)))
+            own = codes[rows]
+            block = np.zeros((len(own), len(levels) + 1), np.float32)  # the last for unseen ones
+            block[np.arange(len(own)), own] = 1
+            block[own < 0] = np.nan
+            return block[:, :-1]
 
         self.has_gaps |= bool((codes < 0).any())
         self._computed.append((features, indicators))

@@ -9,7 +9,7 @@ from service.tables.blocks import Array
 from service.tables.features.encoder import Encoder
 from service.tables.features.plan import MISSING_CHOICES, Encoding
 from service.tables.messages import name_columns, quoted
-from service.tables.statistics import column_quantiles, weighted_statistics
+from service.tables.statistics import Statistics, column_quantiles
 
 
 def kept_rows(
@@ -55,20 +55,27 @@ def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:
     recipe, owners = encoder.recipe, encoder.recipe.owners
     is_category = recipe.among(recipe.categories)[owners]
     counted = ~is_category | np.append(True, owners[1:] != owners[:-1])
-    counts, anywhere = [], np.zeros(encoder.width, bool)
-    for block in encoder.blocks(np.dtype(np.float64), None):
-        absent = np.isnan(block)
-        anywhere |= absent.any(axis=0)
-        counts.append((absent & counted).sum(axis=1, dtype=np.int32))
-    columns = [recipe.columns[owner] for owner in np.unique(owners[anywhere])]
+
+    def count(block: Array) -> Array:
+        rows, features = np.divmod(np.flatnonzero(np.isnan(block)), block.shape[1])
+        anywhere[features] = True
+        return np.bincount(rows[counted[features]], minlength=len(block)).astype(np.int32)
+
+    anywhere = np.zeros(encoder.width, bool)
+    counts = list(encoder.map_blocks(count, encoder.table.matrix.dtype, None))
+    columns = [recipe.columns[owner] for owner in np.unique(owners[anywhere]).tolist()]
     return np.concatenate(counts), int(counted.sum()), columns
 
 
 def fill_values(
-    x: Array, policy: MissingPolicy, encoder: Encoder, categorical: Array, weights: Array | None
+    x: Array,
+    statistics: Statistics,
+    policy: MissingPolicy,
+    encoder: Encoder,
+    categorical: Array,
+    weights: Array | None,
 ) -> Array:
     """Each feature's mean or median. A category's median is its most frequent level."""
-    statistics = weighted_statistics(x, weights)
     if not statistics.count.all():
         name = encoder.recipe.columns[encoder.recipe.owners[statistics.count.argmin()]]
         raise ProblemError(

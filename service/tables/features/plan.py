@@ -25,6 +25,7 @@ LARGEST_FLOAT32 = 1e12  # as `LARGEST` is for float64
 IN_MEMORY_BYTES = 16 << 20  # larger features go to a scratch file
 MISSING_CHOICES = "Set `missing` to `drop`, `mean` or `median`, or choose other `columns`."
 _LARGEST_SCALABLE = 1e300
+_BLOCKS_IN_FLIGHT = 8
 _DOMINANT_SHARE = 0.9
 _WHOLE_TABLE_WARNINGS = ("looks_like_distances", "totals_row", "header_guessed")
 
@@ -44,7 +45,7 @@ class FeaturePlan:
     """The private memory that `prepare` needs, besides `sorting_bytes`."""
     warnings: list[Notice]
     sorting_bytes: int = 0
-    """What medians and quartiles take, for a moment."""
+    """What it takes, for a moment, to sort values for quantiles or sort out rows with gaps."""
     categories: list[str] = field(default_factory=list)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
@@ -98,7 +99,7 @@ def plan_features(
         itemsize=itemsize,
         memory_bytes=_memory_bytes(selection, summary.rows, width, encoding, parameters, reserved),
         warnings=warnings,
-        sorting_bytes=_sorting_bytes(summary.rows, width, parameters, reserved),
+        sorting_bytes=_sorting_bytes(selection, width, parameters, reserved),
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
@@ -233,15 +234,18 @@ def _dominance_notices(selection: Selection) -> list[Notice]:
     return [Notice(code="dominant_column", message=message)]
 
 
-def working_bytes(rows: int, width: int, encoding: Encoding, whole_columns: int, gaps: bool) -> int:
+def working_bytes(
+    rows: int, width: int, encoding: Encoding, whole_columns: int, gappy_rows: int
+) -> int:
     """Blocks in flight, small features themselves, and what is held for each row.
 
     `whole_columns` are those that are not read from the stored matrix, such as categories.
+    `gappy_rows` is the most rows that could be dropped.
     """
-    may_be_small = gaps or encoding == "bits" or rows * width * 4 <= IN_MEMORY_BYTES
+    may_be_small = encoding == "bits" or (rows - gappy_rows) * width * 4 <= IN_MEMORY_BYTES
     held = IN_MEMORY_BYTES if may_be_small else 0
-    blocks = min(rows * width * 8 * 6, held + 6 * 8 * max(BLOCK_VALUES, width))
-    per_row = (8 * whole_columns + 32 if whole_columns else 0) + (20 if gaps else 0)
+    blocks = min(rows * width * 8 * 6, held + _BLOCKS_IN_FLIGHT * 8 * max(BLOCK_VALUES, width))
+    per_row = (8 * whole_columns + 32 if whole_columns else 0) + (8 if gappy_rows else 0)
     return blocks + rows * per_row + 200 * width
 
 
@@ -256,20 +260,26 @@ def _memory_bytes(
     arrays, weighted = selection.summary.arrays, "weight_column" in reserved
     whole_columns = len(selection.categories) + len(selection.ordinals)
     whole_columns += int(np.count_nonzero(~arrays.is_default[selection.numbers]))
-    gaps = bool(arrays.missing[selection.columns].any())
-    needed = working_bytes(rows, width, encoding, whole_columns, gaps)
+    needed = working_bytes(rows, width, encoding, whole_columns, _gappy_rows(selection))
     if weighted and learns_statistics(parameters.scale, parameters.missing):
         needed += 32 * rows
     return needed + 200 * sum(_level_count(column, rows) for column in selection.categories)
 
 
+def _gappy_rows(selection: Selection) -> int:
+    summary = selection.summary
+    return min(summary.rows, int(summary.arrays.missing[selection.columns].sum()))
+
+
 def _sorting_bytes(
-    rows: int, width: int, parameters: JobParameters, reserved: Mapping[str, str]
+    selection: Selection, width: int, parameters: JobParameters, reserved: Mapping[str, str]
 ) -> int:
+    rows = selection.summary.rows
+    for_gaps = 16 * rows if _gappy_rows(selection) else 0
     if parameters.scale != "robust" and parameters.missing != "median":
-        return 0
-    per_value = 40 if "weight_column" in reserved else 17
-    return per_value * min(rows * width, max(rows, SORTED_VALUES))
+        return for_gaps
+    per_value = 32 if "weight_column" in reserved else 10
+    return max(for_gaps, per_value * min(rows * width, max(rows, SORTED_VALUES)))
 
 
 def learns_statistics(scale: Scale, missing: MissingPolicy) -> bool:

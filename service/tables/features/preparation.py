@@ -1,15 +1,15 @@
 """From a table to the matrix that an algorithm sees, and the same again for new rows.
 
-The steps are: encode, drop rows, fill gaps, scale. Fitting and applying share the code of each
-step, so that the same row always gives the same bits.
+The steps are: encode, drop rows, fill gaps, scale. Fitting learns each step from the outcome of
+those before it, and then transforms its rows like any others, so a row always gives the same bits.
 """
 
 import mmap
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy, Scale
 from service.contract.problem import ProblemError
-from service.tables.blocks import Array, row_blocks
+from service.tables.blocks import Array
 from service.tables.features.encoder import Encoder, Recipe
 from service.tables.features.gaps import fill_values, kept_rows
 from service.tables.features.plan import (
@@ -32,7 +32,13 @@ from service.tables.features.plan import (
 )
 from service.tables.messages import quoted
 from service.tables.spelling import Markers
-from service.tables.statistics import LARGEST, column_quantiles, weighted_statistics
+from service.tables.statistics import (
+    LARGEST,
+    Statistics,
+    column_quantiles,
+    column_statistics,
+    weighted_statistics,
+)
 from service.tables.table import Table
 
 
@@ -82,7 +88,8 @@ class Preparation:
     def memory_bytes(self, rows: int) -> int:
         """The private memory that `apply` needs for so many rows, given a scratch folder."""
         coded = len(self.recipe.categories) + len(self.recipe.ordinals)
-        return working_bytes(rows, len(self.offset), self.encoding, coded, self.missing != "error")
+        gappy_rows = 0 if self.missing == "error" else rows
+        return working_bytes(rows, len(self.offset), self.encoding, coded, gappy_rows)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -133,7 +140,7 @@ class Preparation:
             return Features(table.matrix, None, self, [])
         encoder = Encoder(self.recipe, table, Markers(self.missing_values))
         rows, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
-        x = self._transform(encoder, rows, scratch)
+        x = self.transform(encoder, rows, scratch)
         if self.encoding == "numeric":
             _check_range(x, self, table, rows)
         return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column))
@@ -142,14 +149,30 @@ class Preparation:
         """The features of some rows that were kept, or of all, without reading the others."""
         if self.encoding == "distances":
             return table.matrix
-        return self._transform(
-            Encoder(self.recipe, table, Markers(self.missing_values)), rows, None
-        )
+        return self.transform(Encoder(self.recipe, table, Markers(self.missing_values)), rows, None)
 
-    def _transform(self, encoder: Encoder, rows: Array | None, scratch: Path | None) -> Array:
-        x = _encode(self, encoder, rows, scratch, changes=self.is_scaled)
-        _fill_and_scale(x, self.fill if encoder.has_gaps else None, self)
-        return x
+    def transform(self, encoder: Encoder, rows: Array | None, scratch: Path | None) -> Array:
+        """The features of some rows or all. If nothing need change, the stored matrix itself."""
+        count = encoder.table.summary.rows if rows is None else len(rows)
+        dtype, fill = np.dtype(self.dtype), self.fill if encoder.has_gaps else None
+        if self.encoding == "bits":
+            words = -(-encoder.width // 64)
+            packed = encoder.map_blocks(partial(_pack, words, self.features), dtype, rows)
+            return _collect(packed, (count, words), np.dtype(np.uint64), scratch)
+        if encoder.is_stored_as(dtype) and rows is None and fill is None and not self.is_scaled:
+            return encoder.table.matrix
+        blocks = encoder.map_blocks(partial(self._fill_and_scale, fill), dtype, rows)
+        return _collect(blocks, (count, encoder.width), dtype, scratch)
+
+    def _fill_and_scale(self, fill: Array | None, block: Array) -> Array:
+        with np.errstate(over="ignore"):
+            if fill is not None:
+                block = np.where(np.isnan(block), fill.astype(block.dtype), block)
+            if self.is_scaled:
+                shifted = block - self.offset
+                shifted /= self.scale
+                block = shifted.astype(block.dtype, copy=False)
+        return block
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -176,19 +199,27 @@ def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
             "No row is left once those with missing values are dropped. Leave the emptiest "
             "columns out of `columns`, or set `missing` to `mean` or `median`.",
         )
-    x = _encode(preparation, encoder, rows, scratch, changes=plan.scale != "none")
-    weights = _frequencies(table, plan, rows)
+    x, weights = preparation.transform(encoder, rows, scratch), _frequencies(table, plan, rows)
     if plan.missing in ("mean", "median") and plan.encoding != "bits":
-        fill = fill_values(x, plan.missing, encoder, preparation.categorical, weights)
-        _fill_and_scale(x, fill if encoder.has_gaps else None, preparation)
+        statistics = _statistics(x, table, weights)
+        fill = fill_values(x, statistics, plan.missing, encoder, preparation.categorical, weights)
         preparation = replace(preparation, fill=fill)
+        if encoder.has_gaps:
+            del x  # so that two copies are never held
+            x = preparation.transform(encoder, rows, scratch)
     if plan.scale != "none":
-        offset, scale = _fit_scaling(x, plan.scale, weights)
+        offset, scale = _fit_scaling(x, _statistics(x, table, weights), plan.scale, weights)
         preparation = replace(preparation, offset=offset, scale=scale)
-        _fill_and_scale(x, None, preparation)
+        del x
+        x = preparation.transform(encoder, rows, scratch)
         if plan.scale == "robust":
             _check_range(x, preparation, table, rows)
     return Features(x, rows, preparation, warnings)
+
+
+def _statistics(x: Array, table: Table, weights: Array | None) -> Statistics:
+    plain = table.statistics if x is table.matrix else column_statistics(x)
+    return plain if weights is None else weighted_statistics(x, plain, weights)
 
 
 def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array | None:
@@ -247,29 +278,7 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
     )
 
 
-def _encode(
-    preparation: Preparation,
-    encoder: Encoder,
-    rows: Array | None,
-    scratch: Path | None,
-    changes: bool,
-) -> Array:
-    """The kept rows, unscaled. Unless the caller `changes` them, this may be the stored matrix."""
-    matrix, dtype = encoder.table.matrix, np.dtype(preparation.dtype)
-    count = encoder.table.summary.rows if rows is None else len(rows)
-    if preparation.encoding == "bits":
-        words = -(-encoder.width // 64)
-        packed = (
-            _pack(block, words, preparation.features) for block in encoder.blocks(dtype, rows)
-        )
-        return _collect(packed, (count, words), np.dtype(np.uint64), scratch)
-    as_stored = encoder.is_whole_matrix and matrix.dtype == dtype and rows is None
-    if as_stored and not (changes or encoder.has_gaps):
-        return matrix
-    return _collect(encoder.blocks(dtype, rows), (count, encoder.width), dtype, scratch)
-
-
-def _pack(block: Array, words: int, features: list[str]) -> Array:
+def _pack(words: int, features: list[str], block: Array) -> Array:
     ones = block == 1
     if np.count_nonzero(ones) != np.count_nonzero(block):
         raise not_yes_no(f"column {quoted(features[np.nonzero(block != ones)[1][0]])}")
@@ -301,24 +310,10 @@ def _collect(
         return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
 
 
-def _blocks_of(x: Array) -> Iterator[Array]:
-    return (x[rows] for rows in row_blocks(*x.shape))
-
-
-def _fill_and_scale(x: Array, fill: Array | None, preparation: Preparation) -> None:
-    if fill is None and not preparation.is_scaled:
-        return
-    with np.errstate(over="ignore"):
-        for block in _blocks_of(x):
-            if fill is not None:
-                np.copyto(block, fill, "same_kind", np.isnan(block))
-            if preparation.is_scaled:
-                np.divide(block - preparation.offset, preparation.scale, block, casting="same_kind")
-
-
-def _fit_scaling(x: Array, method: Scale, weights: Array | None) -> tuple[Array, Array]:
+def _fit_scaling(
+    x: Array, statistics: Statistics, method: Scale, weights: Array | None
+) -> tuple[Array, Array]:
     """Offset and scale. A constant column is only shifted."""
-    statistics = weighted_statistics(x, weights)
     if method == "standard":
         offset, scale = statistics.mean, statistics.std
     elif method == "minmax":
@@ -331,7 +326,9 @@ def _fit_scaling(x: Array, method: Scale, weights: Array | None) -> tuple[Array,
 
 def _check_range(x: Array, preparation: Preparation, table: Table, rows: Array | None) -> None:
     limit = LARGEST_FLOAT32 * 1e3 if x.dtype == np.float32 else LARGEST
-    if not len(x) or (-limit <= x.min() and x.max() <= limit):
+    arrays = table.summary.arrays
+    extremes = np.array([arrays.low, arrays.high])[:, arrays.is_default] if x is table.matrix else x
+    if -limit <= extremes.min(initial=0) and extremes.max(initial=0) <= limit:
         return
     row, feature = divmod(int(x.argmax() if x.max() > limit else x.argmin()), x.shape[1])
     place = table.describe_rows(
