@@ -94,30 +94,28 @@ def _traits(
 
     overall, deviation = feature_spread(x, labels, means, sizes)
     means = means[described]
-    gaps = np.divide(means - overall, deviation, out=np.zeros_like(means), where=deviation > 0)
-    gaps[np.isnan(gaps)] = 0
+    gaps = (means - overall) / np.where(deviation > 0, deviation, np.inf)
     if preparation.encoding == "mixed":
+        gaps[np.isnan(gaps)] = 0
         gaps[:, preparation.categorical] = 0  # the mean of category codes says nothing
 
     each, strength = np.arange(len(means)), np.abs(gaps)
-    own_means, own_overall = preparation.restore(means), preparation.restore(overall).tolist()
-    traits: list[list[dict[str, Any]]] = [[] for _ in each]
-    for _ in range(min(_TRAITS, len(overall))):
-        strongest = strength.argmax(axis=1)
-        strength[each, strongest] = -1
-        picked = (
-            strongest.tolist(),
-            own_means[each, strongest].tolist(),
-            gaps[each, strongest].tolist(),
-        )
-        for found, feature, mean, gap in zip(traits, *picked, strict=True):
-            if abs(gap) >= _LEAST_DEVIATIONS:
-                found.append(
-                    {
-                        "feature": preparation.features[feature],
-                        "mean": mean,
-                        "overall_mean": own_overall[feature],
-                        "deviations": gap,
-                    }
-                )
-    return traits
+    strongest = np.empty((min(_TRAITS, len(overall)), len(means)), np.intp)
+    for features in strongest:
+        strength[each, strength.argmax(axis=1, out=features)] = -1
+    scale, offset = preparation.scale[strongest], preparation.offset[strongest]
+    picked = (
+        strongest,
+        means[each, strongest] * scale + offset,
+        overall[strongest] * scale + offset,
+        gaps[each, strongest],
+    )
+    names = preparation.features
+    return [
+        [
+            {"feature": names[feature], "mean": mean, "overall_mean": usual, "deviations": gap}
+            for feature, mean, usual, gap in zip(*of_cluster, strict=True)
+            if abs(gap) >= _LEAST_DEVIATIONS
+        ]
+        for of_cluster in zip(*(values.T.tolist() for values in picked), strict=True)
+    ]

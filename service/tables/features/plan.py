@@ -8,24 +8,23 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from service.contract.base import Notice
-from service.contract.dataset import Column, FingerprintSpelling, TableSummary
+from service.contract.dataset import FingerprintSpelling, TableSummary
 from service.contract.parameters import JobParameters, MissingPolicy, Scale
 from service.contract.problem import ProblemError
-from service.tables.blocks import BLOCK_VALUES, Array
+from service.tables.blocks import Array
+from service.tables.features.memory import lasting_bytes, passing_bytes
 from service.tables.features.selection import Selection, select_columns
 from service.tables.limits import MAX_COLUMNS
 from service.tables.messages import name_columns, name_rows, quoted
-from service.tables.statistics import LARGEST, SORTED_VALUES
+from service.tables.statistics import LARGEST
 from service.tables.suspicions import marker_notices
 from service.tables.table import first_identifier
 
 Encoding: TypeAlias = Literal["numeric", "bits", "mixed", "distances"]
 
 LARGEST_FLOAT32 = 1e12  # as `LARGEST` is for float64
-IN_MEMORY_BYTES = 16 << 20  # larger features go to a scratch file
 MISSING_CHOICES = "Set `missing` to `drop`, `mean` or `median`, or choose other `columns`."
 _LARGEST_SCALABLE = 1e300
-_BLOCKS_IN_FLIGHT = 8
 _DOMINANT_SHARE = 0.9
 _WHOLE_TABLE_WARNINGS = ("looks_like_distances", "totals_row", "header_guessed")
 
@@ -45,7 +44,7 @@ class FeaturePlan:
     """The private memory that `prepare` needs, besides `sorting_bytes`."""
     warnings: list[Notice]
     sorting_bytes: int = 0
-    """What it takes, for a moment, to sort values for quantiles or sort out rows with gaps."""
+    """What it frees again before the fit, such as the room to sort values in."""
     categories: list[str] = field(default_factory=list)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
@@ -86,8 +85,10 @@ def plan_features(
 
     _check_values(selection, encoding, scale)
     _check_gaps(selection, encoding, parameters.missing)
-    width = _checked_width(selection, summary.rows, encoding, max_columns)
+    width = _checked_width(selection, encoding, max_columns)
     itemsize = 4 if encoding == "numeric" and _fits_float32(selection) else 8
+    learns = scale != "none" or parameters.missing in ("mean", "median")
+    weight_column = reserved.get("weight_column") if learns else None
     warnings += marker_notices(summary.special_columns(selection.numbers))
     if encoding == "numeric" and scale == "none":
         warnings += _dominance_notices(selection)
@@ -97,15 +98,15 @@ def plan_features(
         id_column=id_column,
         width=width,
         itemsize=itemsize,
-        memory_bytes=_memory_bytes(selection, summary.rows, width, encoding, parameters, reserved),
+        memory_bytes=lasting_bytes(selection, width, encoding == "bits", parameters),
         warnings=warnings,
-        sorting_bytes=_sorting_bytes(selection, width, parameters, reserved),
+        sorting_bytes=passing_bytes(selection, width, parameters, weight_column is not None),
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
         scale=scale,
         missing=parameters.missing,
-        weight_column=reserved.get("weight_column"),
+        weight_column=weight_column,
     )
 
 
@@ -187,18 +188,10 @@ def _check_gaps(selection: Selection, encoding: Encoding, policy: MissingPolicy)
         )
 
 
-def _level_count(column: Column, rows: int) -> int:
-    if column.distinct is not None:
-        return column.distinct
-    span = (column.max or 0.0) - (column.min or 0.0)
-    return int(min(rows, span + 1)) if column.whole else rows
-
-
-def _checked_width(selection: Selection, rows: int, encoding: Encoding, most: int) -> int:
-    levels = {
-        column.name: 1 if encoding == "mixed" else _level_count(column, rows)
-        for column in selection.categories
-    }
+def _checked_width(selection: Selection, encoding: Encoding, most: int) -> int:
+    levels = selection.level_counts
+    if encoding == "mixed":
+        levels = dict.fromkeys(levels, 1)
     width = int(selection.summary.arrays.width[selection.numbers].sum()) + len(selection.ordinals)
     width += sum(levels.values()) + sum(column.size or 0 for column in selection.fingerprints)
     if width > most:
@@ -232,55 +225,3 @@ def _dominance_notices(selection: Selection) -> list[Notice]:
         "`standard`."
     )
     return [Notice(code="dominant_column", message=message)]
-
-
-def working_bytes(
-    rows: int, width: int, encoding: Encoding, whole_columns: int, gappy_rows: int
-) -> int:
-    """Blocks in flight, small features themselves, and what is held for each row.
-
-    `whole_columns` are those that are not read from the stored matrix, such as categories.
-    `gappy_rows` is the most rows that could be dropped.
-    """
-    may_be_small = encoding == "bits" or (rows - gappy_rows) * width * 4 <= IN_MEMORY_BYTES
-    held = IN_MEMORY_BYTES if may_be_small else 0
-    blocks = min(rows * width * 8 * 6, held + _BLOCKS_IN_FLIGHT * 8 * max(BLOCK_VALUES, width))
-    per_row = (8 * whole_columns + 32 if whole_columns else 0) + (8 if gappy_rows else 0)
-    return blocks + rows * per_row + 200 * width
-
-
-def _memory_bytes(
-    selection: Selection,
-    rows: int,
-    width: int,
-    encoding: Encoding,
-    parameters: JobParameters,
-    reserved: Mapping[str, str],
-) -> int:
-    arrays, weighted = selection.summary.arrays, "weight_column" in reserved
-    whole_columns = len(selection.categories) + len(selection.ordinals)
-    whole_columns += int(np.count_nonzero(~arrays.is_default[selection.numbers]))
-    needed = working_bytes(rows, width, encoding, whole_columns, _gappy_rows(selection))
-    if weighted and learns_statistics(parameters.scale, parameters.missing):
-        needed += 32 * rows
-    return needed + 200 * sum(_level_count(column, rows) for column in selection.categories)
-
-
-def _gappy_rows(selection: Selection) -> int:
-    summary = selection.summary
-    return min(summary.rows, int(summary.arrays.missing[selection.columns].sum()))
-
-
-def _sorting_bytes(
-    selection: Selection, width: int, parameters: JobParameters, reserved: Mapping[str, str]
-) -> int:
-    rows = selection.summary.rows
-    for_gaps = 16 * rows if _gappy_rows(selection) else 0
-    if parameters.scale != "robust" and parameters.missing != "median":
-        return for_gaps
-    per_value = 32 if "weight_column" in reserved else 10
-    return max(for_gaps, per_value * min(rows * width, max(rows, SORTED_VALUES)))
-
-
-def learns_statistics(scale: Scale, missing: MissingPolicy) -> bool:
-    return scale != "none" or missing in ("mean", "median")

@@ -21,14 +21,12 @@ from service.contract.problem import ProblemError
 from service.tables.blocks import Array
 from service.tables.features.encoder import Encoder, Recipe
 from service.tables.features.gaps import fill_values, kept_rows
+from service.tables.features.memory import IN_MEMORY_BYTES, held_bytes
 from service.tables.features.plan import (
-    IN_MEMORY_BYTES,
     LARGEST_FLOAT32,
     Encoding,
     FeaturePlan,
-    learns_statistics,
     not_yes_no,
-    working_bytes,
 )
 from service.tables.messages import quoted
 from service.tables.spelling import Markers
@@ -77,8 +75,8 @@ class Preparation:
         if self.encoding == "bits" and points.dtype == np.uint64:
             packed = np.ascontiguousarray(points).view(np.uint8)
             points = np.unpackbits(packed, axis=-1, count=self.bit_count, bitorder="little")
-        restored: Array = np.asarray(points, np.float64) * self.scale + self.offset
-        return restored
+        points = np.array(points, np.float64)
+        return points * self.scale + self.offset if self.is_scaled else points
 
     def scaled(self, points: Array) -> Array:
         """Points in the upload's units in the scaled space, as float64."""
@@ -88,8 +86,8 @@ class Preparation:
     def memory_bytes(self, rows: int) -> int:
         """The private memory that `apply` needs for so many rows, given a scratch folder."""
         coded = len(self.recipe.categories) + len(self.recipe.ordinals)
-        gappy_rows = 0 if self.missing == "error" else rows
-        return working_bytes(rows, len(self.offset), self.encoding, coded, gappy_rows)
+        droppable = 0 if self.missing == "error" else rows
+        return held_bytes(rows, len(self.offset), self.encoding == "bits", coded, droppable)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -227,7 +225,7 @@ def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array |
 
     Invalid weights are ignored here: the algorithm that takes them refuses them.
     """
-    if plan.weight_column is None or not learns_statistics(plan.scale, plan.missing):
+    if plan.weight_column is None:
         return None
     weights = table.numbers(plan.weight_column)[slice(None) if rows is None else rows]
     if not (weights.min() >= 0 and 0 < weights.max() < LARGEST):

@@ -30,6 +30,18 @@ class Selection:
     fingerprints: list[Column]
     warnings: list[Notice]
 
+    @property
+    def level_counts(self) -> dict[str, int]:
+        """How many values each category has; at most, where they were too many to count."""
+        return {column.name: _level_count(column, self.summary.rows) for column in self.categories}
+
+
+def _level_count(column: Column, rows: int) -> int:
+    if column.distinct is not None:
+        return column.distinct
+    span = (column.max or 0.0) - (column.min or 0.0)
+    return int(min(rows, span + 1)) if column.whole else rows
+
 
 def select_columns(
     summary: TableSummary, parameters: JobParameters, encoding: str, reserved: Mapping[str, str]
