@@ -1,5 +1,6 @@
 """Run an optimiser from one start until it converges."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -11,6 +12,9 @@ from service.core.progress import Progress, unwatched
 Optimizer: TypeAlias = Literal["em", "accelerated", "gradient"]
 
 _TYPICAL_STEPS = 20
+_PATIENT_STEPS = 30  # after these, a tolerance that eases doubles
+_DOUBLING_STEPS = 5  # every so many steps,
+_LOOSEST_EASED = 1e-4  # up to this
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +23,7 @@ class Climb:
 
     max_iter: int
     tol: float  # it has converged once a step gains less than this for each row
+    eases: bool = False  # a long climb is on a plateau, where the last digits mean nothing
     keeps_history: bool = False
     progress: Progress = unwatched
     iterations: int = 0
@@ -40,7 +45,7 @@ class Climb:
             nonlocal reached
             if step is not start:
                 self._record(reached := step)
-            self.converged = step.gain < self.tol * len(likelihood.x)
+            self.converged = step.gain < self._tolerance() * len(likelihood.x)
             return not self.converged and self.iterations < self.max_iter and not hopeless(step)
 
         if not go_on(start):
@@ -49,14 +54,18 @@ class Climb:
             from service.core.gaussian.gradient import ascend  # SciPy's optimisers load slowly.
 
             # L-BFGS can stall short of a maximum, so an EM step must confirm that it is one.
-            ascend(likelihood, start, go_on)
+            ascend(likelihood, start, self.tol, go_on)
             while self.iterations < self.max_iter and go_on(next(plain_steps(likelihood, reached))):
-                ascend(likelihood, reached, go_on)
+                ascend(likelihood, reached, self.tol, go_on)
         else:
             steps = (plain_steps if optimizer == "em" else accelerated_steps)(likelihood, start)
             while go_on(next(steps)):
                 pass
         return reached
+
+    def _tolerance(self) -> float:
+        doublings = min(self.eases * (self.iterations - _PATIENT_STEPS) / _DOUBLING_STEPS, 64)
+        return max(self.tol, min(self.tol * math.exp2(doublings), _LOOSEST_EASED))
 
     def _record(self, step: Step) -> None:
         self.iterations += 1

@@ -71,8 +71,12 @@ class Likelihood:
         )
 
     def default_tolerance(self, k: int) -> float:
-        """The gain per row at which to stop: the cheaper a step, the finer."""
-        return min(max(4 * self.step_seconds(k) ** 2, 1e-9), 2e-4)
+        """The gain per row at which to stop: the cheaper a step, the finer.
+
+        The log-density of a row is a sum over its columns, so many of them loosen the bound.
+        """
+        loosest = min(2e-4 * max(1, len(self.columns) / 16), 1e-3)
+        return min(max(4 * self.step_seconds(k) ** 2, 1e-9), loosest)
 
     def state(self, components: Components) -> State:
         """Factor `components`, whose variances are raised to the floor in place."""

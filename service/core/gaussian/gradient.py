@@ -105,8 +105,11 @@ def _mirror_lower(matrices: Floats) -> Floats:
     return np.ascontiguousarray(np.where(lower, matrices, matrices.mT))
 
 
-def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -> None:
-    """Report each iterate after `start` to `go_on`, until it says no or none is better."""
+def ascend(likelihood: Likelihood, start: Step, tol: float, go_on: Callable[[Step], bool]) -> None:
+    """Report each iterate after `start` to `go_on`, until it says no or none is better.
+
+    It also ends where the slope promises far less than `tol` for each row.
+    """
     if not len(likelihood.columns):
         return
     rows = len(likelihood.x)
@@ -130,11 +133,12 @@ def ascend(likelihood: Likelihood, start: Step, go_on: Callable[[Step], bool]) -
         if not go_on(latest._replace(gain=abs(reached[-1] - reached[-4]))):
             raise StopIteration
 
+    flat = 0.1 * (tol / chart.size) ** 0.5
     optimize.minimize(
         objective,
         np.zeros(chart.size),
         method="L-BFGS-B",
         jac=True,
         callback=report,
-        options={"ftol": 0, "gtol": 1e-12, "maxiter": 2**30, "maxfun": 2**30},
+        options={"ftol": 0, "gtol": max(flat, 1e-12), "maxiter": 2**30, "maxfun": 2**30},
     )

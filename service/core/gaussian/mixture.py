@@ -86,7 +86,8 @@ def fit_mixture(
     means = None if seeding.centers is None else seeding.centers.take(subspace.columns, axis=1)
     start = start_from(likelihood, groups, means)
     k = len(seeding.origins)
-    climb = Climb(max_iter, likelihood.default_tolerance(k) if tol is None else tol, history)
+    eases = tol is None and effort in ("fast", "balanced")
+    climb = Climb(max_iter, likelihood.default_tolerance(k) if tol is None else tol, eases, history)
 
     searches = effort in BUDGETS and k > 1 and not has_flat_clusters(likelihood, groups)
     if searches:

@@ -43,11 +43,16 @@ class Moves:
         self.urgent = degenerate[self.pairs[0]] | degenerate[self.pairs[1]]
         self.degenerate = degenerate
         self.tried: Counter[tuple[int, int]] = Counter()
+        self.plain_cut = self._cut(is_plain=True)
+
+    @property
+    def best_gain(self) -> float:
+        """The most log-likelihood that cutting one cluster through its middle would add."""
+        return len(self.x) * float(self.plain_cut[1].max())
 
     def next_partition(self) -> Ints | None:
         """Labels after the best move of those tried least often; None if no cluster can be cut."""
-        beyond = self._cut(is_plain=not self.tried)
-        gains = self._gains(beyond)
+        beyond, gains = self._cut(is_plain=False) if self.tried else self.plain_cut
         worth = gains - self.losses[:, None]
         worth[:, self.degenerate] = -np.inf
         worth[np.arange(len(worth)), self.pairs] = -np.inf
@@ -67,8 +72,11 @@ class Moves:
         labels[(self.labels == cut) & beyond] = freed
         return labels
 
-    def _cut(self, is_plain: bool) -> Bools:
-        """The rows beyond a plane across each cluster's long axis; off-centre unless `is_plain`."""
+    def _cut(self, is_plain: bool) -> tuple[Bools, Floats]:
+        """The rows beyond a plane across each cluster's long axis, and what each cut is worth.
+
+        The planes are off-centre unless `is_plain`.
+        """
         picks = self.members[self.firsts + self.random.integers(self.sizes)]
         along = np.einsum("ij,ij->i", self.gaps, self.gaps[picks][self.labels])
         for _ in range(_POWER_STEPS if is_plain else self.random.integers(_POWER_STEPS)):
@@ -77,7 +85,7 @@ class Moves:
         planes = np.zeros(self.k) if is_plain else self.random.normal(0, 0.8, self.k)
         planes *= np.sqrt(np.bincount(self.labels, along * along) / self.sizes)
         beyond: Bools = along > planes[self.labels]
-        return beyond
+        return beyond, self._gains(beyond)
 
     def _gains(self, beyond: Bools) -> Floats:
         """What cutting each cluster is worth; minus infinity if one side is empty."""

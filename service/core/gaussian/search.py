@@ -22,11 +22,13 @@ from service.core.gaussian.moments import covariance, moments
 from service.core.gaussian.moves import Moves
 from service.core.gaussian.rank import whiten
 from service.core.gaussian.starts import start_from
+from service.core.kmeans import budgets
 from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
 
-_LEAST_SAMPLE = 5000
+_LEAST_SAMPLE = 2000
 _SAMPLE_ROWS_PER_NEED = 20
+_ALL_ROWS = 10_000  # up to this many are never sampled
 _LEAST_STEPS = 6  # a trial that can take fewer is not worth starting
 _FEWEST_PASSES = 3  # of a climb from a start that was right already
 _LONGEST_COUNTED_CLIMB = 0.025  # seconds
@@ -40,6 +42,7 @@ _MOST_RUNNERS = 32
 _RUNNER_OVERHEAD_SECONDS = 6e-6
 _FEW_COMPONENTS = 4
 _SAME_MAXIMUM = 0.05  # in log-likelihood
+_ROUGH_KMEANS = replace(budgets.BUDGETS["fast"], swap_work=1e5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +52,10 @@ class Budget:
     seconds: float
     climbs: float  # like the first, since data that is slow to fit has more maxima
     steps: float  # over all rows
+    spares_clear_fits: bool  # it ends at once if the first fit has plainly found every cluster
 
 
-BUDGETS = {"balanced": Budget(0.006, 3, 1), "thorough": Budget(0.3, 60, 100)}
+BUDGETS = {"balanced": Budget(0.006, 2.5, 4, True), "thorough": Budget(0.3, 60, 100, False)}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,15 +81,18 @@ def search(
     x, k = likelihood.x, len(start.singular)
     size = max(_LEAST_SAMPLE, _SAMPLE_ROWS_PER_NEED * k * (too_few_rows(likelihood) + 1))
     searched = likelihood
-    if len(x) > 2 * size:
+    if len(x) > max(2 * size, _ALL_ROWS):
         searched = replace(likelihood, x=x[np.sort(random.choice(len(x), size, replace=False))])
     searcher = _Search(searched, start, climb, random, stage(progress, 0, 0.5))
     first, seconds = searcher.best, budget.seconds + budget.steps * likelihood.step_seconds(k)
     extra_passes = max(0, first.step.passes - _FEWEST_PASSES)
     seconds += budget.climbs * min(extra_passes * searcher.step_seconds, _LONGEST_COUNTED_CLIMB)
-    if first.degenerate.any() and not first.degenerate.all():
+    has_enough_rows = len(x) > 2 * k * too_few_rows(likelihood)
+    if first.degenerate.any() and not first.degenerate.all() and has_enough_rows:
         seconds = max(seconds, min(_REPAIR_STEPS * searcher.step_seconds, _LONGEST_REPAIR))
-    best = searcher.improve(seconds, stage(progress, 0.5, 1))
+    searcher.left = seconds
+    is_clear = budget.spares_clear_fits and not extra_passes and searcher.holds_only_normals()
+    best = first if is_clear else searcher.improve(stage(progress, 0.5, 1))
     if searched is likelihood:
         return best.step, replace(best.climb, max_iter=climb.max_iter, tol=climb.tol)
 
@@ -113,12 +120,17 @@ class _Search:
         self.pass_seconds = self.step_seconds - STEP_OVERHEAD_SECONDS + _RUNNER_OVERHEAD_SECONDS
         self.best = self._climb(start, progress=progress)
         self.left = 0.0
-        self.moves: Moves | None = None
 
     @cached_property
     def placement(self) -> Placement:
         """Of the rows under the best fit."""
         return self._place(self.best)
+
+    @cached_property
+    def moves(self) -> Moves:
+        """From the best fit."""
+        labels, diagonal = self.placement.labels, self.likelihood.diagonal
+        return Moves(self.standardized, labels, self.best.degenerate, diagonal, self.random)
 
     @cached_property
     def standardized(self) -> Floats:
@@ -128,9 +140,15 @@ class _Search:
         rows /= np.where(deviations > 0, deviations, 1.0)
         return rows
 
-    def improve(self, seconds: float, progress: Progress) -> _Trial:
-        """Spend that much counted work, and return the best fit."""
-        self.left = seconds
+    def holds_only_normals(self) -> bool:
+        """Whether the best fit is sound, and BIC would cut none of its clusters in two."""
+        if self.best.degenerate.any() or not self._buy_partition() or not self._has_moves():
+            return False
+        return self.moves.best_gain < _price(self.likelihood)
+
+    def improve(self, progress: Progress) -> _Trial:
+        """Spend the work that is left, and return the best fit."""
+        seconds = self.left
         for proposal in self._proposals():
             if proposal is not None:
                 self._challenge(self._try(proposal))
@@ -142,7 +160,8 @@ class _Search:
         if _beats(trial, self.best):
             placement = self._place(trial)
             if _clusters(placement.labels) >= _clusters(self.placement.labels):
-                self.best, self.placement, self.moves = trial, placement, None
+                self.best, self.placement = trial, placement
+                vars(self).pop("moves", None)
 
     def _proposals(self) -> Iterator[State | None]:
         """Starts to try, while work is left. Random ones suit few components; moves suit many."""
@@ -182,17 +201,13 @@ class _Search:
     def _from_kmeans(self, space: Floats) -> State | None:
         """Squared error depends on the columns' units and mixing, so try it in other spaces."""
         seed = int(self.random.integers(2**31))
-        return self._from_partition(kmeans(space, self.k, effort="fast", seed=seed).labels)
+        return self._from_partition(kmeans(space, self.k, effort=_ROUGH_KMEANS, seed=seed).labels)
 
     def _from_move(self) -> State | None:
-        labels, diagonal = self.placement.labels, self.likelihood.diagonal
-        if _clusters(labels) < self.k:
-            return None
-        if self.moves is None:
-            self.moves = Moves(
-                self.standardized, labels, self.best.degenerate, diagonal, self.random
-            )
-        return self._from_partition(self.moves.next_partition())
+        return self._from_partition(self.moves.next_partition()) if self._has_moves() else None
+
+    def _has_moves(self) -> bool:
+        return _clusters(self.placement.labels) == self.k
 
     def _from_partition(self, labels: Ints | None) -> State | None:
         if labels is None or _clusters(labels) < self.k:
@@ -226,7 +241,9 @@ class _Search:
     ) -> _Trial:
         likelihood, final = self.likelihood, self.final
         tolerance = max(final.tol, _TRIAL_TOLERANCE)
-        climb = Climb(min(final.max_iter, _TRIAL_STEPS), tolerance, final.keeps_history, progress)
+        climb = Climb(
+            min(final.max_iter, _TRIAL_STEPS), tolerance, final.eases, final.keeps_history, progress
+        )
         step = climb.run(likelihood, likelihood.first_step(start), "accelerated", hopeless)
         return _judge(likelihood, step, climb)
 
@@ -239,13 +256,18 @@ def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:
 
     A few rows that happen to lie nearly in a plane give a high maximum that means nothing.
     """
-    d = len(likelihood.columns)
-    parameters = 1 + d + covariance_parameters(likelihood.covariance_type, 1, d)
     thin = int(np.count_nonzero(step.sums.counts < 2 * too_few_rows(likelihood) + 0.5))
     if likelihood.covariance_type == "tied":
         thin = 0  # a shared covariance cannot close on a few rows
-    score = step.log_likelihood - thin * parameters * math.log(len(likelihood.x)) / 2
+    score = step.log_likelihood - thin * _price(likelihood)
     return _Trial(step, climb, degenerate_components(likelihood, step), float(score))
+
+
+def _price(likelihood: Likelihood) -> float:
+    """The log-likelihood that BIC asks of one more component."""
+    d = len(likelihood.columns)
+    parameters = 1 + d + covariance_parameters(likelihood.covariance_type, 1, d)
+    return parameters * math.log(len(likelihood.x)) / 2
 
 
 def _rank(trial: _Trial) -> tuple[int, float]:

@@ -100,6 +100,20 @@ def test_the_search_finds_long_parallel_clouds_that_kmeans_cuts_across(rows):
     assert adjusted_rand_score(truth, labels_of(fit_mixture(x, 2), x)) > 0.99
 
 
+def test_the_search_goes_on_when_clear_components_each_hold_several_clusters():
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 3, (8, 16))[rng.integers(8, size=30_000)] + rng.normal(size=(30_000, 16))
+    quick, searched = (fit_mixture(x, 3, effort=effort) for effort in ("fast", "balanced"))
+    assert searched.log_likelihood > quick.log_likelihood + 0.01 * len(x)
+
+
+def test_only_a_default_tolerance_eases_on_a_plateau():
+    x = np.random.default_rng(0).normal(size=(2000, 1))
+    eased, strict = (fit_mixture(x, 4, effort="fast", tol=tol) for tol in (None, 1e-8))
+    assert eased.iterations < 100 < strict.iterations
+    assert eased.log_likelihood > strict.log_likelihood - 3
+
+
 def test_moves_part_narrow_clusters_that_kmeans_joins_to_split_wide_ones():
     rng = np.random.default_rng(0)
     centers = np.array([[0, 0], [60, 0], [120, 0], [0, 60], [3, 60], [60, 60], [63, 60]])
