@@ -1,12 +1,14 @@
 """The connection to Redis, and the script through which every record is read and written."""
 
-import asyncio
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Awaitable, Sequence
 from importlib.resources import files
 from typing import Any, Literal, TypeAlias
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.exceptions import TimeoutError as RedisTimeoutError
+from redis.asyncio import Redis
+from redis.exceptions import NoScriptError
+
+from service.store.channel import Argument, Channel
 
 Lane: TypeAlias = Literal["small", "large"]
 LANES: tuple[Lane, ...] = ("small", "large")
@@ -17,6 +19,8 @@ DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 1800.0, 7200.
 CHANNEL = "clustering-shared:jobs"
 PATIENCE_SECONDS = 4.0
 """How long Redis may stay silent before it counts as down."""
+LISTEN_SECONDS = 2
+"""How long a worker that has emptied its lane waits there for another job."""
 
 _PARTS = ("keys", "datasets", "jobs", "queue", "upkeep")  # Each uses those before it.
 
@@ -25,31 +29,32 @@ class Database:
     """Calls the operations that the files in `lua/` define."""
 
     def __init__(self, url: str) -> None:
-        pool = BlockingConnectionPool.from_url(
-            url,
-            max_connections=32,
-            timeout=None,
-            socket_timeout=None,  # It would cost a task for every write; `call` has its own.
-            socket_connect_timeout=PATIENCE_SECONDS,
-            decode_responses=True,
+        # A socket time-out would cost a task for every write, and the channel has its own.
+        self.redis = Redis.from_url(
+            url, socket_timeout=None, socket_connect_timeout=PATIENCE_SECONDS, decode_responses=True
         )
-        self.redis = Redis.from_pool(pool)
-        self._script = self.redis.register_script(_source())
+        self._source = _source()
+        self._digest = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
+        self._channel: Channel | None = None
 
-    async def call(self, operation: str, *arguments: str | bytes | float | None) -> Any:
+    async def call(self, operation: str, *arguments: Argument | None) -> Any:
         """Run one operation atomically. `None` arrives as the empty string."""
         sent = ["" if argument is None else argument for argument in arguments]
-        loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
-        # The last second starts only when this process is awake, so that a stall of our own,
-        # such as parsing a huge body, is not taken for an outage.
-        timer = loop.call_later(PATIENCE_SECONDS - 1, lambda: timeout.reschedule(loop.time() + 1))
         try:
-            async with timeout:
-                return await self._script(args=[operation, *sent])
-        except TimeoutError as error:
-            raise RedisTimeoutError(f"no answer to {operation}") from error
-        finally:
-            timer.cancel()
+            return await self._send("EVALSHA", self._digest, 0, operation, *sent)
+        except NoScriptError:  # Redis forgets scripts when it restarts.
+            return await self._send("EVAL", self._source, 0, operation, *sent)
+
+    async def close(self) -> None:
+        if self._channel is not None:
+            await self._channel.close()
+        await self.redis.aclose()
+
+    def _send(self, *command: Argument) -> Awaitable[Any]:
+        if self._channel is None or not self._channel.is_open:
+            pool: Any = self.redis.connection_pool
+            self._channel = Channel(pool.make_connection(), PATIENCE_SECONDS)
+        return self._channel.send(*command)
 
 
 def paired(flat: Sequence[str]) -> dict[str, str]:
@@ -62,6 +67,7 @@ def _source() -> str:
     parts = [
         f"local LANES = {{ {', '.join(map(repr, LANES))} }}",
         f"local DURATION_BOUNDS = {{ {', '.join(map(repr, DURATION_BOUNDS))} }}",
+        f"local LISTEN_SECONDS = {LISTEN_SECONDS}",
         f"local CHANNEL = {CHANNEL!r}",
         *((folder / f"{name}.lua").read_text() for name in _PARTS),
         "return operations[ARGV[1]](unpack(ARGV, 2))",

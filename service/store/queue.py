@@ -1,20 +1,21 @@
 """The queue: jobs wait in their lane, and the lane's docket calls a worker to them.
 
-A worker that is called takes the lane's jobs until none is left. So one message that awaits a
-worker is enough for any number of jobs, and a busy lane spends nothing on messages.
+A worker that is called takes the lane's jobs until none has come for a moment. So one message that
+awaits a worker is enough for any number of jobs, and a busy lane spends nothing on messages.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
 
 from docket import Docket, Worker
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from service.store.attempt import Attempt
-from service.store.database import LANES, PATIENCE_SECONDS, Database, Lane
+from service.store.database import LANES, LISTEN_SECONDS, PATIENCE_SECONDS, Database, Lane
 from service.store.records import FORMAT, JobRecord
 
 _TASK = "take_jobs"
@@ -25,6 +26,22 @@ _log = logging.getLogger(__name__)
 async def _signature() -> None:
     """Docket wants a function to queue by name, even in a process that never runs it."""
     raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True)
+class Bell:
+    """What a worker gets from an empty lane."""
+
+    redis: Redis
+    key: str
+
+    async def rings(self) -> bool:
+        """Wait a moment for the lane's next job, and return whether it has come."""
+        try:
+            async with asyncio.timeout(LISTEN_SECONDS + PATIENCE_SECONDS):
+                return await self.redis.blpop([self.key], LISTEN_SECONDS) is not None
+        except (RedisError, TimeoutError):
+            return False
 
 
 class Queue:
@@ -72,17 +89,19 @@ class Queue:
 
     async def claim(
         self, lane: Lane, name: str, *, is_repeat: bool, memory_bytes: int, lease_seconds: float
-    ) -> Attempt | Literal["empty", "later"]:
+    ) -> Attempt | Bell | None:
         """Begin an attempt at the lane's next job. To repeat a call, give the same `name`.
 
-        `later`: the queued jobs need another worker's memory or version, or a running job's owner
-        has stopped beating, and will either be heard again or lose the job to `Leases`.
+        None means later. Either the queued jobs need another worker's memory or version, or a
+        running job's owner has stopped beating, and will be heard again or lose it to `Leases`.
         """
-        outcome, lacks_call, *claimed = await self._database.call(
+        outcome, lacks_call, found = await self._database.call(
             "claim_job",
             *(lane, *self.messages(lane), name, "repeat" if is_repeat else None),
             *(FORMAT, memory_bytes, lease_seconds),
         )
         if lacks_call:
             await self.call_worker(lane)
-        return Attempt(self._database, JobRecord.parse(*claimed)) if claimed else outcome
+        if outcome == "claimed":
+            return Attempt(self._database, JobRecord.parse(found))
+        return Bell(self._database.redis, found) if outcome == "empty" else None

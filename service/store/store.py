@@ -68,7 +68,7 @@ async def open_store(redis_url: str, settings: StorageSettings) -> AsyncIterator
     async with AsyncExitStack() as stack:
         try:
             database = Database(redis_url)
-            stack.push_async_callback(database.redis.aclose)
+            stack.push_async_callback(database.close)
             settings.local_root.mkdir(parents=True, exist_ok=True)
             storage = open_storage(settings)
         except (OSError, ValueError) as error:

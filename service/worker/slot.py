@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from redis.exceptions import RedisError
 
 from service.contract.problem import Problem, ProblemError
 from service.store.attempt import Attempt
 from service.store.database import Lane
-from service.store.queue import Queue
+from service.store.queue import Bell, Queue
 from service.store.records import JobRecord, new_id
 from service.worker.child import Child
 from service.worker.crew import Crew
@@ -38,29 +38,33 @@ class Slot:
         self._lease_seconds = lease_seconds
 
     async def take_jobs(self) -> None:
-        """Run one job after another, until the lane is empty or the worker stops."""
+        """Run one job after another, until the lane stays empty or the worker stops."""
         try:
-            while await self._take_next():
-                pass
+            async with asyncio.TaskGroup() as recordings:
+                while await self._take_next(recordings):
+                    pass
         except Exception:  # The job's lease lapses, and the queue calls again.
             _log.exception("A worker met a fault")
 
-    async def _take_next(self) -> bool:
+    async def _take_next(self, recordings: asyncio.TaskGroup) -> bool:
         """Return whether to go on."""
         async with self._crew.borrow(self._lane) as child:
-            if child is None or (attempt := await self._claim()) == "empty":
+            if child is None:
                 return False
-            if isinstance(attempt, Attempt):
-                ending = await self._supervise(child, attempt)
-        if not isinstance(attempt, Attempt):
-            await asyncio.sleep(PULSE_SECONDS)
-        else:
-            await self._record(attempt, ending)
-            if ending.event == "postponed":
-                await asyncio.sleep(_POSTPONED_SECONDS)
+            found = await self._claim()
+            if isinstance(found, Attempt):
+                ending = await self._supervise(child, found)
+        if isinstance(found, Bell):
+            return await self._rings(found)
+        if found is None:
+            return await self._pause(PULSE_SECONDS)
+        recordings.create_task(self._record(found, ending))
+        if ending.event == "postponed":
+            return await self._pause(_POSTPONED_SECONDS)
+        await asyncio.sleep(0)  # The record goes first, in one round trip with the next claim.
         return True
 
-    async def _claim(self) -> Attempt | Literal["empty", "later"]:
+    async def _claim(self) -> Attempt | Bell | None:
         name, is_repeat = new_id(), False
         while True:
             try:
@@ -73,8 +77,14 @@ class Slot:
                 )
             except RedisError:
                 is_repeat = True
-                if not await self._sit_out():
-                    return "empty"
+                if not await self._pause(PULSE_SECONDS):
+                    return None
+
+    async def _rings(self, bell: Bell) -> bool:
+        ringing = asyncio.create_task(bell.rings())
+        endings: list[asyncio.Future[Any]] = [ringing, self._crew.stopping]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        return not ringing.cancel() and ringing.result()
 
     async def _supervise(self, child: Child, attempt: Attempt) -> Report:
         job, outcome = attempt.job, child.run(_assignment(attempt))
@@ -105,7 +115,7 @@ class Slot:
 
     async def _record(self, attempt: Attempt, ending: Report) -> None:
         while not await _recorded(attempt, ending):
-            if not await self._sit_out():
+            if not await self._pause(PULSE_SECONDS):
                 return
         submission = attempt.job.submission
         _log.log(
@@ -120,9 +130,9 @@ class Slot:
             },
         )
 
-    async def _sit_out(self) -> bool:
-        """Give Redis a moment to come back. Return False if the worker stops instead."""
-        await asyncio.wait([self._crew.stopping], timeout=PULSE_SECONDS)
+    async def _pause(self, seconds: float) -> bool:
+        """Return False if the worker stops meanwhile."""
+        await asyncio.wait([self._crew.stopping], timeout=seconds)
         return not self._crew.stopping.done()
 
 

@@ -23,8 +23,7 @@ from service.worker.crew import Crew
 from service.worker.messages import MORE_TO_WARM, Setup
 from service.worker.slot import Slot
 
-# While two small jobs run, another is recorded.
-_AT_ONCE: dict[Lane, int] = {"small": 3, "large": 1}
+_AT_ONCE: dict[Lane, int] = {"small": 2, "large": 1}  # The processes that each lane may use.
 
 _LAST_SECONDS = 12
 

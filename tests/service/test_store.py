@@ -12,6 +12,7 @@ from service.cli.embedded import embedded_server
 from service.contract.problem import ProblemError
 from service.process.tether import Tethered
 from service.store.fleet import Offer
+from service.store.queue import Bell
 from service.store.records import Reference, Submission, new_id
 from service.store.storage import StorageSettings
 from service.store.store import UnfitStoreError, open_store
@@ -76,7 +77,7 @@ def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path)
         assert await old.beat(0.5)
         await asyncio.sleep(1.1)
         await store.leases.release_lapsed()
-        assert await claim(store, "large") == "later"
+        assert await claim(store, "large") is None
         await store.leases.release_lapsed()
         assert (await store.jobs.get("t", job_id)).status == "queued"
         new = await claim(store, "large")
@@ -93,7 +94,7 @@ def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path)
         assert (await store.jobs.cancel("t", job_id)).model == new.model
         assert list((tmp_path / "s/t/models").iterdir()) == [tmp_path / "s" / new.model]
         await store.jobs.cancel("t", next_id)
-        assert await claim(store, "large") == "empty"
+        assert isinstance(await claim(store, "large"), Bell)
 
     with_store(url, tmp_path / "s", use)
 
@@ -103,7 +104,7 @@ def test_a_job_is_left_to_a_worker_with_enough_memory_and_holds_up_no_other(url,
         large, small = await queued_job(store, memory_bytes=500), await queued_job(store)
         await store.fleet.offer("large", Offer(memory_bytes=2**40, threads=1), seconds=60)
         assert (await claim(store)).job.submission.id == small
-        assert await claim(store) == "later"
+        assert await claim(store) is None
         assert (await claim(store, memory_bytes=2**40)).job.submission.id == large
 
     with_store(url, tmp_path / "s", use)
@@ -118,6 +119,37 @@ def test_a_job_keeps_its_place_unless_it_is_postponed(url, tmp_path):
             await attempt.release(reason)
         assert (await claim(store)).job.submission.id == second
         assert (await claim(store)).job.attempts == 2
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_a_worker_that_still_listens_needs_no_message(url, tmp_path):
+    async def use(store):
+        bell = await claim(store)
+        job_id = await queued_job(store)
+        assert await bell.rings()
+        assert await count_messages(store) == 0
+        assert (await claim(store)).job.submission.id == job_id
+
+        assert not await (await claim(store)).rings()
+        await queued_job(store)
+        assert await count_messages(store) == 1
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_calls_that_share_the_connection_each_get_their_own_answer(url, tmp_path):
+    async def use(store):
+        job_ids = [await queued_job(store) for _ in range(9)]
+        with redis.Redis.from_url(url) as server:
+            server.set("clustering:t:job:broken", "not a hash")
+            server.script_flush()
+        reads = [asyncio.create_task(store.jobs.get("t", name)) for name in ["broken", *job_ids]]
+        await asyncio.sleep(0)
+        reads[1].cancel()
+        refused, _, *jobs = await asyncio.gather(*reads, return_exceptions=True)
+        assert isinstance(refused, redis.ResponseError)
+        assert [job.submission.id for job in jobs] == job_ids[1:]
 
     with_store(url, tmp_path / "s", use)
 
@@ -146,7 +178,6 @@ def test_one_waiting_message_brings_as_many_workers_as_there_are_jobs(url, tmp_p
 
 def test_a_frozen_redis_counts_as_down_but_a_stall_of_our_own_does_not(url, tmp_path, monkeypatch):
     async def use(store):
-        monkeypatch.setattr("service.store.database.PATIENCE_SECONDS", 1.1)
         reading = asyncio.create_task(store.datasets.find("t", "none"))
         await asyncio.sleep(0)
         time.sleep(1.3)
@@ -156,6 +187,7 @@ def test_a_frozen_redis_counts_as_down_but_a_stall_of_our_own_does_not(url, tmp_
         with pytest.raises(redis.TimeoutError):
             await store.datasets.find("t", "none")
 
+    monkeypatch.setattr("service.store.database.PATIENCE_SECONDS", 1.1)
     with_store(url, tmp_path / "s", use)
 
 

@@ -19,6 +19,10 @@ end
 function keys.idempotency(tenant, digest) return 'clustering:' .. tenant .. ':idempotency:' .. digest end
 -- Sorted set: 'tenant:id' of a lane's queued or running jobs, in the order of their turns.
 function keys.lane(lane, status) return 'clustering-shared:lane:' .. lane .. ':' .. status end
+-- Sorted set: the bells of workers that have found the lane empty, by when they stop listening.
+function keys.listeners(lane) return 'clustering-shared:lane:' .. lane .. ':listeners' end
+-- List: gets an item when there is a job for the worker that blocks on it.
+function keys.bell(attempt) return 'clustering-shared:bell:' .. attempt end
 
 keys.expiry = 'clustering-shared:expiry' -- Sorted set: 'tenant:kind:id' by time of expiry.
 keys.trash = 'clustering-shared:trash' -- Sorted set: storage keys by when they may be deleted.

@@ -5,9 +5,22 @@ local MOST_PASSED_OVER = 100
 
 local function split(member) return string.match(member, '^(.-):(.*)$') end
 
--- Returns 1 if the lane has a queued job, and no message that a worker has yet to receive.
+-- Ring for a worker that has just emptied the lane and still listens. Returns whether one does.
+local function ring(lane)
+  local bell, deadline = unpack(redis.call('ZPOPMAX', keys.listeners(lane)))
+  if not bell then return false end
+  if tonumber(deadline) < now then
+    redis.call('DEL', keys.listeners(lane))
+    return false
+  end
+  redis.call('RPUSH', bell, '')
+  redis.call('EXPIRE', bell, LISTEN_SECONDS)
+  return true
+end
+
+-- Returns 1 if the lane has a queued job, and neither a listener nor a message to bring a worker.
 function operations.lacks_call(lane, stream, group)
-  if redis.call('ZCARD', keys.lane(lane, 'queued')) == 0 then return 0 end
+  if redis.call('ZCARD', keys.lane(lane, 'queued')) == 0 or ring(lane) then return 0 end
   local messages = redis.call('XLEN', stream)
   if messages == 0 then return 1 end
   local received = redis.pcall('XPENDING', stream, group)[1] or 0 -- The first worker makes the group.
@@ -58,17 +71,20 @@ local function first_suitable(lane, format, memory_bytes)
   end
 end
 
--- Make the attempt the owner of the lane's next job. `Queue.claim` explains the outcomes.
+-- Make the attempt the owner of the lane's next job. Returns the outcome, 1 if another worker must
+-- be called, and the job's record or the bell to listen to. `Queue.claim` explains the outcomes.
 -- `is_repeat` says that the answer to the same call may have been lost.
 function operations.claim_job(lane, stream, group, attempt, is_repeat, format, memory_bytes, lease)
   local job = is_repeat ~= '' and find_owned(lane, attempt)
   if not job then
     -- A dead worker's job must not end up behind a long one.
-    if lane == 'large' and #operations.list_silent(lane) > 0 then return { 'later', 0 } end
+    if lane == 'large' and #operations.list_silent(lane) > 0 then return { 'later', 0, '' } end
     job = first_suitable(lane, format, memory_bytes)
-    if not job then
-      local is_empty = redis.call('ZCARD', keys.lane(lane, 'queued')) == 0
-      return { is_empty and 'empty' or 'later', operations.lacks_call(lane, stream, group) }
+    if not job and redis.call('ZCARD', keys.lane(lane, 'queued')) > 0 then
+      return { 'later', operations.lacks_call(lane, stream, group), '' }
+    elseif not job then
+      redis.call('ZADD', keys.listeners(lane), stamp(now + LISTEN_SECONDS), keys.bell(attempt))
+      return { 'empty', 0, keys.bell(attempt) }
     end
     move(job, 'running')
     redis.call('HSET', job.key, 'model', model_key(job, attempt), 'lease', lease,
