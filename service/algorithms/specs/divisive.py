@@ -56,7 +56,7 @@ def estimate(shape: Shape, parameters: DivisiveParameters) -> Estimate:
     n, d, k = shape.rows, shape.width, parameters.k or 1
     if parameters.method == "diana":
         return _diana_estimate(shape, parameters)
-    memory = sizes.memory_bytes(n, d, 2, k, sizes.bisecting_sample_size(n, d))
+    memory = sizes.memory_bytes(n, d, 2, k)
     if parameters.metric == "mahalanobis":
         memory += space_bytes(shape, parameters, copies=0)
     return Estimate(memory, 2 * sizes.seconds(n, d, 2, k), "use a smaller k")

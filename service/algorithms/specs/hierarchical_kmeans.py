@@ -26,8 +26,8 @@ class HierarchicalKMeansParameters(JobParameters):
     """The number of levels, which gives up to `branching` to this power of leaves. By default, the
     most that make at most 4,096 leaves of 30 rows or more on average."""
     sample_size: int | None = Field(None, ge=2)
-    """The most rows of a cluster to which its centres are fitted. All rows are then assigned. The
-    default is 128 for each centre, and at least 2,048."""
+    """The most rows of a cluster to which its centres are fitted. All rows are then assigned. By
+    default each level samples about a quarter of a large table, and 128 rows or more per centre."""
 
 
 def check(shape: Shape, parameters: HierarchicalKMeansParameters) -> HierarchicalKMeansParameters:
@@ -38,8 +38,7 @@ def check(shape: Shape, parameters: HierarchicalKMeansParameters) -> Hierarchica
             f"branching is {branching:,}, but there are only {shape.rows:,} rows to cluster. "
             "Give a smaller branching, or more rows.",
         )
-    sample_size = parameters.sample_size or max(2048, 128 * branching)
-    if sample_size < branching:
+    if (sample_size := parameters.sample_size) and sample_size < branching:
         raise ProblemError(
             "invalid_request",
             f"A sample_size of {sample_size:,} cannot give {branching:,} centres. "
@@ -47,12 +46,11 @@ def check(shape: Shape, parameters: HierarchicalKMeansParameters) -> Hierarchica
         )
     leaves = min(_MOST_DEFAULT_LEAVES, shape.rows / _LEAST_ROWS_PER_LEAF)
     depth = parameters.depth or max(1, int(math.log(leaves, branching) + 1e-9))
-    filled = {"branching": branching, "depth": depth, "sample_size": sample_size}
-    return parameters.model_copy(update=filled)
+    return parameters.model_copy(update={"branching": branching, "depth": depth})
 
 
-def _layout(parameters: HierarchicalKMeansParameters) -> tuple[int, int, int]:
-    assert parameters.branching and parameters.depth and parameters.sample_size
+def _layout(parameters: HierarchicalKMeansParameters) -> tuple[int, int, int | None]:
+    assert parameters.branching and parameters.depth
     return parameters.branching, parameters.depth, parameters.sample_size
 
 

@@ -212,8 +212,8 @@ SPEC = Spec(
     },
     trials=(
         Trial({"k": 3}),
-        Trial({"k": 60, "effort": "fast"}, rows=2000, width=32),
-        Trial({"k": 8, "effort": "plain", "metric": "cosine"}, width=48),
+        Trial({"k": 260, "effort": "fast"}, rows=2000, width=48),
+        Trial({"k": 8, "effort": "plain", "metric": "cosine"}, rows=2000, width=48),
         Trial({"k": 3}, width=1),
         Trial({"k": 3, "criterion": "determinant"}),
     ),

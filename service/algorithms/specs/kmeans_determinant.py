@@ -33,7 +33,7 @@ def check(parameters: "KMeansParameters") -> None:
 
 def estimate(shape: Shape, k: int, effort: budgets.Effort) -> Estimate:
     n, d = shape.rows, shape.width
-    sampled = min(n, max(2000, 50 * k, 20 * d))
+    sampled = min(n, budgets.determinant_sample_size(d, k))
     memory = budgets.memory_bytes(n, d, 8, k, effort) + 8 * (n + 8 * sampled) * (d + 2) + 200 * d**2
     seconds = 3 * budgets.seconds(n, d, k, effort) + 2e-9 * (n + 10 * sampled) * d * (d + k)
     return Estimate(memory, seconds, 'set criterion to "sse", or use fewer columns')

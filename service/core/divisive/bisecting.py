@@ -4,14 +4,13 @@ import heapq
 
 from service.core.arrays import Floats
 from service.core.divisive.center_tree import CenterTree, assemble
-from service.core.divisive.sizes import bisecting_sample_size
 from service.core.divisive.splitting import Node, Splitter
 from service.core.progress import Progress, unwatched
 
 
 def bisect(x: Floats, k: int, seed: int = 0, progress: Progress = unwatched) -> CenterTree:
     """A tree of `k` leaves; fewer if fewer rows are distinct."""
-    splitter = Splitter(x, 2, lambda rows: bisecting_sample_size(rows, x.shape[1]), seed)
+    splitter = Splitter(x, 2, seed)
     splits: list[Node] = []
     # The leaves, as heaps: by their gain, or until that matters by their cost, which bounds it.
     tried: list[tuple[float, int, Node]] = []

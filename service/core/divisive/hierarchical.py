@@ -7,15 +7,15 @@ from service.core.progress import Progress, unwatched
 
 
 def hierarchical_kmeans(
-    x: Floats, branching: int, depth: int, sample_size: int, seed: int = 0,
+    x: Floats, branching: int, depth: int, sample_size: int | None = None, seed: int = 0,
     progress: Progress = unwatched,
 ) -> CenterTree:  # fmt: skip
     """A tree of `branching ** depth` leaves; fewer where a cluster has too few distinct rows."""
-    splitter = Splitter(x, branching, lambda _: sample_size, seed)
+    splitter = Splitter(x, branching, seed, sample_size)
     splits: list[Node] = []
     level = [splitter.root]
     for reached in range(depth):
-        splitter.split(level)
+        splitter.split(level, looks_ahead=reached + 1 < depth)
         parents = sorted((node for node in level if node.children), key=lambda node: -node.gain)
         splits += parents
         level = [child for parent in parents for child in parent.children or ()]

@@ -1,11 +1,14 @@
 """What the divisive methods sample and keep, and what they will need. Loads no compiler."""
 
 import math
+from collections.abc import Callable
 
 from service.core.kmeans import budgets
 
 SHARED_VALUES = 2**21
-"""A cluster of more values is split alone, on all threads. Smaller ones go side by side."""
+"""A cluster of more values is routed alone, on all threads. Smaller ones go side by side."""
+LARGE_AT_ONCE = 2
+"""How many such large clusters fit their centres side by side."""
 
 
 def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
@@ -13,18 +16,27 @@ def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
     return (width > 48 or is_minkowski) and n <= 20_000
 
 
-def bisecting_sample_size(n: int, width: int) -> int:
-    """The most of n rows to which 2-means is fitted. More columns take more to fix a direction."""
-    return max(8192, min(512 * width, 16384), min(n // 4, 2**22 // (width + 16)))
+def sampling(n: int, d: int, branching: int, most: int | None = None) -> Callable[[int], int]:
+    """To how many rows, at most, a cluster of a given size fits its centres.
+
+    Unless `most` says so, each level of the tree samples a quarter of a large table.
+    """
+    if most is not None:
+        return lambda _: most
+    least, share = max(8192 if branching == 2 else 2048, 128 * branching), max(0.25, 2**15 / n)
+    return lambda rows: max(least, min(int(share * rows), max(2**14, 2**22 // (d + 16))))
 
 
-def memory_bytes(n: int, d: int, branching: int, leaves: int, sample_size: int) -> int:
+def memory_bytes(n: int, d: int, branching: int, leaves: int, most: int | None = None) -> int:
     """The most that growing a tree allocates. Samples held at once cover different rows."""
-    at_once = min(8, leaves)
-    sampled = min(n, max(sample_size, at_once * min(sample_size, SHARED_VALUES // (d + 8))))
-    search = budgets.memory_bytes(min(n, sample_size), d, 8, branching, "fast") * (branching > 4)
+    size_for = sampling(n, d, branching, most)
+    large = max(size_for(n), min(LARGE_AT_ONCE, leaves - 1) * size_for(n // LARGE_AT_ONCE))
+    small = min(8, leaves - 1) * size_for(min(n // 8, SHARED_VALUES // (d + 8)))
+    samples = min(n, max(large, small)) * (8 * d + 48)
+    if branching > 4:
+        samples += budgets.memory_bytes(min(n, size_for(n)), d, 8, branching, "fast")
     nodes = (4 if branching == 2 else 2) * leaves
-    return 41 * n + sampled * (8 * d + 48) + nodes * (900 + 40 * d) + search
+    return 29 * n + max(12 * n, samples) + nodes * (900 + 40 * d)
 
 
 def seconds(n: int, d: int, branching: int, leaves: int) -> float:

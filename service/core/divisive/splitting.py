@@ -3,24 +3,30 @@
 The rows are never copied or moved. A cluster is a stretch of one list of row numbers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.divisive.sizes import SHARED_VALUES
+from service.core.divisive.sizes import LARGE_AT_ONCE, SHARED_VALUES, sampling
 from service.core.kmeans.direct import two_nearest
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.screening import fetch_ahead
 from service.core.kmeans.small import SmallFit
-from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime import parallel
+from service.core.runtime.compiler import lean_kernel
 
 BLOCK_VALUES = 2**18
 _WIDE_WORK = 4_000_000
 _START_WORK = 100_000
+_LOOKING_WORK = 2**18
 _MOST_STARTS = 8
+_SETTLING_ROWS = 4096
+_FEW_CLOSE_CALLS = 0.02
+_TOL = 2e-5
 _LOOKAHEAD = 12  # rows
 _COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
 
@@ -49,49 +55,48 @@ def is_wide(rows: int, width: int, branching: int) -> bool:
 
 
 class Splitter:
-    """Splits the clusters of one tree. A split depends on no other, nor on their order.
-
-    `sample_size` says to how many rows, at most, a cluster of a given size fits its centres.
-    """
+    """Splits the clusters of one tree. A split depends on no other, nor on their order."""
 
     def __init__(
-        self, x: Floats, branching: int, sample_size: Callable[[int], int], seed: int
+        self, x: Floats, branching: int, seed: int, sample_size: int | None = None
     ) -> None:
         n = len(x)
-        self._x, self._branching, self._sample_size, self._seed = x, branching, sample_size, seed
+        self._x, self._branching, self._seed = x, branching, seed
+        self._sample_size = sampling(n, x.shape[1], branching, sample_size)
         self.order = np.arange(n, dtype=np.int32)
         self._sides, self._spare = np.empty(n, np.int32), np.empty(n, np.int32)
         # Beside `order`: each row's squared distance from its cluster's guide.
         self._distances, self._unsorted = np.empty(n), np.empty(n)
         random = np.random.default_rng(seed)
-        self._jitter = random.random(min(n, sample_size(n)) + 2)
+        self._jitter = random.random(min(n, self._sample_size(n)) + 2)
         self._draws = random.random((_MOST_STARTS, branching, 1 if branching == 2 else 3))
 
         few = np.sort(x[:: n // 32 + 1], axis=0)
         (self.root,) = self._route(0, n, few[len(few) // 2, None].astype(np.float64))
 
-    def split(self, nodes: Sequence[Node]) -> None:
-        """Give each node its `children` and `gain`."""
-        shared = []
-        for node in sorted(nodes, key=lambda node: -node.size):
-            if node.size * (self._x.shape[1] + 8) > SHARED_VALUES:
-                self._split(node)
-            else:
-                shared.append(node)
-        parallel.map_items(self._split, shared)
+    def split(self, nodes: Sequence[Node], looks_ahead: bool = False) -> None:
+        """Give each node its `children` and `gain`. `looks_ahead` if all those will split too."""
+        guides_for = partial(self._guides, looks_ahead=looks_ahead)
+        for node in nodes:
+            node.children = ()
+        nodes = [node for node in nodes if node.size > 1 and node.squares > 0]
+        nodes.sort(key=lambda node: -node.size)
+        large = sum(node.size * (self._x.shape[1] + 8) > SHARED_VALUES for node in nodes)
+        for first in range(0, large, LARGE_AT_ONCE):
+            batch = nodes[first : min(large, first + LARGE_AT_ONCE)]
+            for node, guides in zip(batch, parallel.map_items(guides_for, batch), strict=True):
+                self._split(node, guides)
+        parallel.map_items(lambda node: self._split(node, guides_for(node)), nodes[large:])
 
-    def _split(self, node: Node) -> None:
-        node.children = ()
-        if node.size < 2 or not node.squares > 0:
-            return
-        children = self._route(node.start, node.stop, self._guides(node))
+    def _split(self, node: Node, guides: Floats) -> None:
+        children = self._route(node.start, node.stop, guides)
         if len(children) > 1:
             for child in children:
                 offset = child.mean - node.mean
                 child.lead = child.size * float(offset @ offset)
             node.children, node.gain = children, sum(child.lead for child in children)
 
-    def _guides(self, node: Node) -> Floats:
+    def _guides(self, node: Node, looks_ahead: bool) -> Floats:
         """Centres for the node's rows: the best of several starts on few, settled on more."""
         k, width = self._branching, self._x.shape[1]
         origin = self._x[self.order[node.start]].astype(np.float64)
@@ -101,12 +106,20 @@ class Splitter:
             centers = kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
             return np.asarray(centers + origin)
         # The starts may take about as long as routing the node's rows will.
-        few = min(size, max(min(512, 2**19 // width), 32 * k, size // 16))
-        starts = max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))
-        fit = SmallFit(*self._sample(node, origin, few), k)
-        centers = fit.best_of(self._draws[:starts], 0.0 if few == node.size else 1e-4)
-        if few < size:
-            centers, _ = SmallFit(*self._sample(node, origin, size), k).settled(centers, 2e-5)
+        few = min(size, max(min(512, 2**19 // width), 32 * k, min(size, node.size // 4) // 16))
+        starts = self._draws[: max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))]
+        rows, weights = self._sample(node, origin, few)
+        if looks_ahead and node.size * (width + 6) > _LOOKING_WORK:
+            centers = _best_for_two_levels(rows, weights, starts)
+        else:
+            centers = SmallFit(rows, weights, k).best_of(starts, 0.0 if few == node.size else 1e-4)
+        some = max(_SETTLING_ROWS, 4 * few)
+        for count in [some] * (2 * some < size) + [size] * (few < size):
+            fit = SmallFit(*self._sample(node, origin, count), k)
+            centers, _ = fit.settled(centers, _TOL)
+            if count < size and fit.close_share < _FEW_CLOSE_CALLS:
+                break  # Few rows lie near a boundary, so more would not move it.
+            del fit
         return np.asarray(centers + origin)
 
     def _sample(self, node: Node, origin: Floats, size: int) -> tuple[Floats, Floats]:
@@ -147,12 +160,21 @@ class Splitter:
         return children
 
 
-@inline_kernel
-def _fetch_ahead(x: Floats, rows: Ints, place: int, count: int) -> None:
-    """Ask for the start of a later row. Scattered rows would otherwise each wait for memory."""
-    first = np.int64(rows[np.uintp(min(place + _LOOKAHEAD, count - 1))]) * x.shape[1]
-    for column in range(0, min(x.shape[1], 64), 64 // x.itemsize):
-        simd.prefetch(x, first + column)
+def _best_for_two_levels(rows: Floats, weights: Floats, starts: Floats) -> Floats:
+    """The centres of the start that costs least once each of its clusters is split too.
+
+    The best split on its own may leave one child more groups than that can tell apart.
+    """
+    k, outcomes = starts.shape[1], []
+    for draws in starts:
+        fit = SmallFit(rows, weights, k)
+        centers = fit.best_of(draws[None], 1e-4)
+        parts = [fit.labels == label for label in range(len(centers))]
+        cost = sum(
+            SmallFit(rows[part], weights[part], k).seeded(draws, 1e-3).cost for part in parts
+        )
+        outcomes.append((cost, centers))
+    return min(outcomes, key=lambda outcome: outcome[0])[1]
 
 
 @lean_kernel
@@ -182,7 +204,7 @@ def _draw(
         if count > size:
             break
     for place in range(count):
-        _fetch_ahead(x, drawn, place, count)
+        fetch_ahead(x, drawn, place + _LOOKAHEAD, count)
         for column in range(x.shape[1]):
             rows[place, column] = x[np.uintp(drawn[place]), column] - origin[column]
     return count
@@ -196,7 +218,7 @@ def _route_rows(
     """Find each row's nearest guide, unless `sides` has it, and add the row to its `sums`."""
     width = x.shape[1]
     for place in range(len(rows)):
-        _fetch_ahead(x, rows, place, len(rows))
+        fetch_ahead(x, rows, place + _LOOKAHEAD, len(rows))
         row = np.int64(rows[place])
         first = np.int64(sides[place]) if has_sides else 0
         last = first + 1 if has_sides else len(sums)

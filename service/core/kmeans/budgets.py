@@ -21,7 +21,7 @@ class Budget:
     least_rows: int
     passes: float  # the work of breathing, in passes over all rows and centres
     patience: int  # breaths in a row that may fail
-    swap_work: float  # on each of two threads, for a few centres; up to four times more for many
+    swap_work: float  # on each of two threads, for a few centres
     swaps: int  # the most in one chain, as a multiple of k^1.5
     chains: int
     final_steps: int  # of Lloyd's, over all rows
@@ -31,6 +31,10 @@ class Budget:
     def sample_size(self, k: int) -> int:
         return max(self.least_rows, self.rows_per_center * k)
 
+    def swapping_work(self, k: int) -> float:
+        """What swaps may spend on each of two threads."""
+        return self.swap_work * min(4, 1 + k / 40)
+
     def search_work(self, n: int, d: int, k: int) -> float:
         """What breathing may spend. Rows far beyond the sample's number buy no more."""
         return self.passes * pass_work(min(n, 6 * self.sample_size(k)), d, k)
@@ -38,7 +42,7 @@ class Budget:
 
 BUDGETS = {
     "fast": Budget(128, 24576, 2, 1, 1e6, 1, 1, 3, 3e-3, 0),
-    "balanced": Budget(256, 16384, 8, 3, 12e6, 12, 2, MAX_ITER, 1e-6, 50),
+    "balanced": Budget(256, 16384, 8, 3, 5e6, 12, 2, MAX_ITER, 1e-6, 50),
     "thorough": Budget(1024, 65536, 150, 20, 1e9, 200, 8, 1000, 1e-8, 50),
 }
 
@@ -51,6 +55,11 @@ def pass_work(n: int, d: int, k: int) -> float:
 def bounds_every_center(n: int, d: int, k: int) -> bool:
     """Whether Lloyd's steps keep a bound for each row and centre, not for groups of centres."""
     return d >= 48 and k >= 8 and 4 * n * k <= BOUND_BYTES
+
+
+def determinant_sample_size(d: int, k: int) -> int:
+    """The rows on which the determinant criterion tries its starts."""
+    return max(2000, 50 * k, 20 * d)
 
 
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:

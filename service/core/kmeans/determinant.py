@@ -13,7 +13,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.measure import Measure, fit_measure
 from service.core.gaussian.moments import Moments, moments
-from service.core.kmeans.budgets import MAX_ITER, Effort
+from service.core.kmeans.budgets import MAX_ITER, Effort, determinant_sample_size
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.lloyd import Partition
 from service.core.kmeans.sampling import draw_evenly
@@ -48,7 +48,7 @@ def least_determinant(
     sphering, means = measure.scaling, initial_centers
     if means is None:
         random = np.random.default_rng(seed)
-        size = max(2000, 50 * k, 20 * x.shape[1])
+        size = determinant_sample_size(x.shape[1], k)
         sample = x[draw_evenly(len(x), None, size, random)] if len(x) > size else x
         sphered = measure.space(sample).rows
         axes = _invariant_axes(sphered)

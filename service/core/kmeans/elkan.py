@@ -3,13 +3,14 @@
 This is Elkan's algorithm (ICML 2003). Where one distance is dear, it spares ten times more of
 them than bounds on groups do. Rows with many doubtful centres are screened against all, by tiles.
 A bound is stored plus its centre's total travel so far, so that a step only has to read it.
+A row in no doubt is not read at all.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
 from service.core.kmeans.budgets import pass_work
 from service.core.kmeans.direct import Answers
@@ -25,11 +26,13 @@ from service.core.kmeans.screening import (
     new_tile,
 )
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import lean_kernel, spliced_kernel
+from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 _CHUNK_ROWS = 128  # So few stay in the cache while the centres pass by.
 _BLOCK_WORK = 1_000_000
+_MEASURED, _SLACK = 0, 1
 _SCREENED_PER_EXACT = 10  # Distances that can be screened in the time of an exact one.
+_EXACT_PER_ROW = 2  # What else it costs to screen a row.
 
 
 class _Step(NamedTuple):
@@ -43,7 +46,7 @@ class _Step(NamedTuple):
 class _Scratch(NamedTuple):
     tile: Floats
     guesses: Floats
-    upper: Floats  # the distance from each row of a chunk to its own centre
+    upper: Floats  # at least the distance from each row of a chunk to its own centre
     pairs: Ints  # centre × _CHUNK_ROWS + row, for those whose distance is needed
 
 
@@ -55,7 +58,8 @@ class ElkanLabeller:
         # A row's bound for its own centre is infinite.
         layout = (-(-len(x) // _CHUNK_ROWS), len(centers) + -len(centers) % QUAD, _CHUNK_ROWS)
         self._bounds, self._travel = np.empty(layout, np.float32), np.zeros(layout[1])
-        self._own = np.empty(len(x))  # The exact squared distances.
+        # Each row's squared distance to its centre when last measured, and the drift since then.
+        self._own = np.empty((len(x), 2))
 
     def label(self, centers: Floats, answers: Answers) -> None:
         """Write the labels, which must be as the last call left them."""
@@ -84,7 +88,9 @@ def _list_doubts(own: Floats, step: _Step, bounds: Floats, scratch: _Scratch, mo
     """List the pairs whose bound does not rule the centre out. Gives up beyond `most`."""
     upper, listed = scratch.upper, 0
     for row in range(_CHUNK_ROWS):
-        upper[row] = np.sqrt(own[row]) * step.axes[1, 0] * UP if row < len(own) else np.nan
+        upper[row] = np.nan
+        if row < len(own):
+            upper[row] = (np.sqrt(own[row, _MEASURED]) * step.axes[1, 0] + own[row, _SLACK]) * UP
     for center in range(len(step.centers)):
         travel = simd.splat(step.travel[center] * UP)
         for word in range(0, _CHUNK_ROWS, 64):
@@ -100,6 +106,14 @@ def _list_doubts(own: Floats, step: _Step, bounds: Floats, scratch: _Scratch, mo
     return listed
 
 
+@inline_kernel
+def _measure_own(x: Floats, row: Index, step: _Step, labels: Ints, own: Floats) -> None:
+    """Bring a row's distance to its own centre up to date."""
+    if own[row, _SLACK] > 0:
+        distance = squared_distance(x, row, step.centers, np.int64(labels[row]))
+        own[row, _MEASURED], own[row, _SLACK] = distance, 0
+
+
 @spliced_kernel
 def _renew(
     x: Floats, step: _Step, bounds: Floats, scratch: _Scratch, labels: Ints, own: Floats
@@ -112,7 +126,8 @@ def _renew(
         bound_tile(scratch.tile, step.packed, step.travel, bounds, scratch.guesses, first)
     for row in range(len(x)):
         labels[row] = center = min(int(scratch.guesses[row]), len(step.centers) - 1)
-        own[row], bounds[center, row] = squared_distance(x, row, step.centers, center), np.inf
+        own[row, _SLACK] = bounds[center, row] = np.inf
+        _measure_own(x, row, step, labels, own)
 
 
 @spliced_kernel
@@ -125,11 +140,13 @@ def _resolve(
             np.uintp(pair) // np.uintp(_CHUNK_ROWS),
             np.uintp(pair) % np.uintp(_CHUNK_ROWS),
         )
+        _measure_own(x, np.int64(row), step, labels, own)
         distance = squared_distance(x, np.int64(row), step.centers, np.int64(center))
-        if distance <= own[row] and (distance < own[row] or np.int64(center) < labels[row]):
+        least = own[row, _MEASURED]
+        if distance <= least and (distance < least or np.int64(center) < labels[row]):
             bounds[center, row] = np.inf
             center, labels[row] = np.uintp(labels[row]), center
-            distance, own[row] = own[row], distance
+            distance, own[row, _MEASURED] = least, distance
         bound = np.sqrt(distance) * step.axes[1, 0] + step.travel[center]
         bounds[center, row] = min(bound * DOWN, 1e30)
 
@@ -143,13 +160,16 @@ def _label_rows(
     for begin in range(0, len(block), _CHUNK_ROWS):
         end, bounds = begin + _CHUNK_ROWS, block_bounds[begin // _CHUNK_ROWS]
         x, labels, own = block[begin:end], block_labels[begin:end], block_own[begin:end]
-        most = len(x) * len(step.centers) // _SCREENED_PER_EXACT
+        most = len(x) * (len(step.centers) // _SCREENED_PER_EXACT + _EXACT_PER_ROW)
         listed = most + 1
         if len(step.drift):
             for row in range(len(x)):
-                if step.drift[np.uintp(labels[row])] > 0:
-                    own[row] = squared_distance(x, row, step.centers, np.int64(labels[row]))
-            listed = _list_doubts(own, step, bounds, scratch, most)
+                own[row, _SLACK] += step.drift[np.uintp(labels[row])]
+            listed = _list_doubts(own, step, bounds, scratch, len(x) // 2)
+            if listed > len(x) // 2:
+                for row in range(len(x)):
+                    _measure_own(x, row, step, labels, own)
+                listed = _list_doubts(own, step, bounds, scratch, most)
         if listed > most:
             _renew(x, step, bounds, scratch, labels, own)
             listed = _list_doubts(own, step, bounds, scratch, bounds.size)

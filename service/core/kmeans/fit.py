@@ -12,7 +12,6 @@ from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort
 from service.core.kmeans.line import optimal_centers
 from service.core.kmeans.lloyd import Lloyd, Partition
 from service.core.kmeans.sampling import (
-    Sample,
     all_rows,
     draw_evenly,
     even_sample,
@@ -101,16 +100,6 @@ def _start(
     return x[rows].astype(np.float64)
 
 
-def _start_from_part(sample: Sample, k: int, init: Init, random: np.random.Generator) -> Floats:
-    """A start drawn from a few rows per centre: the search mends whatever those miss."""
-    size = max(2048, 8 * k)
-    if len(sample.x) > 2 * size:
-        rows = draw_evenly(len(sample.x), sample.weights, size, random)
-        if len(centers := _start(sample.x[rows], None, k, init, random)) == k:
-            return centers
-    return _start(sample.x, sample.weights, k, init, random)
-
-
 def _search(
     x: Floats, weights: Floats | None, k: int, centers: Floats | None, init: Init, budget: Budget,
     label_rows: Callable[[Floats], Lloyd], random: np.random.Generator, progress: Progress,
@@ -119,10 +108,11 @@ def _search(
     size, work = budget.sample_size(k), budget.search_work(len(x), x.shape[1], k)
     rows = draw_evenly(len(x), weights, size, random) if len(x) > 2 * size else None
     sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
-    if centers is None:
-        centers = _start_from_part(sample, k, init, random)
-    centers = np.array(centers, np.float64, order="C")
-    centers = search(sample, centers, budget, work, random, stage(progress, 0, 0.7))
+    if centers is not None:
+        centers = np.array(centers, np.float64, order="C")
+    elif init == "random":
+        centers = _start(sample.x, sample.weights, k, init, random)
+    centers = search(sample, k, centers, budget, work, random, stage(progress, 0, 0.7))
     if rows is None:
         return label_rows(centers)
 
@@ -133,7 +123,8 @@ def _search(
     centers, distances = lloyd.totals.centers, lloyd.totals.squared_distances
     sample = sensitive_sample(x, weights, lloyd.labels, distances, size, random)
     del lloyd, distances
-    return label_rows(search(sample, centers, budget, work, random, stage(progress, 0.7, 1)))
+    again = stage(progress, 0.7, 1)
+    return label_rows(search(sample, len(centers), centers, budget, work, random, again))
 
 
 def _missed_far_rows(lloyd: Lloyd, weights: Floats | None, sampled: Floats) -> bool:

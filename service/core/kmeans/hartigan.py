@@ -17,6 +17,7 @@ OWN, RIVAL = 0, 1
 COST, WORK = 0, 1
 
 _MARGIN = 1 - 1e-12  # Rounding error must not move a row back and forth.
+_CLOSE_CALL = 1.1
 _REMNANT = 1e-9  # Less than this share of a cluster's mass is rounding error.
 
 
@@ -33,6 +34,11 @@ class Draft(NamedTuple):
     @property
     def cost(self) -> float:
         return float(self.ledger[COST])
+
+    @property
+    def close_share(self) -> float:
+        """The share of the rows whose rival is hardly farther than their own centre."""
+        return float(np.mean(self.spans[RIVAL] < _CLOSE_CALL * self.spans[OWN]))
 
     def copy(self) -> "Draft":
         return Draft(*(array.copy() for array in self))
@@ -157,7 +163,7 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
     for cluster in range(k):
         drift[cluster] = felt_drift(squared_distance(before, cluster, centers, cluster), d)
     ledger[COST] -= saved
-    offer_work = 15 + 0.3 * d + 0.08 * columns.shape[1] * (d + 5) + 15 * (len(columns) > 0)
+    offer_work = 15 + 0.3 * d + 0.14 * columns.shape[1] * (d + 2) + 15 * (len(columns) > 0)
     ledger[WORK] += 0.8 * n + 2 * near_drift + offers * offer_work + moves * (30 + d) + k * (4 + d)
     return saved
 

@@ -26,6 +26,7 @@ from service.core.kmeans.screening import (
     TILE_ROWS,
     UP,
     Follower,
+    fetch_ahead,
     fill_tile,
     new_tile,
     screen_tile,
@@ -207,6 +208,8 @@ def _screen(x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: 
             rows[padding] = 0
         for first in range(0, listed, TILE_ROWS):
             fill_tile(x, rows, first, centers.axes, scratch.tile)
+            for later in range(first + TILE_ROWS, first + 2 * TILE_ROWS if x.shape[1] > 4 else 0):
+                fetch_ahead(x, rows, later, listed)
             screen_tile(scratch.tile, centers.packed, group * size, size, findings, first)
         if groups > 1:
             _merge_findings(group, listed, bounds, scratch)

@@ -11,7 +11,7 @@ from service.core.kmeans.budgets import MAX_ITER, bounds_every_center
 from service.core.kmeans.direct import Answers
 from service.core.kmeans.elkan import ElkanLabeller
 from service.core.kmeans.labelling import Labeller
-from service.core.kmeans.nearest import is_little_work, label_afresh
+from service.core.kmeans.nearest import is_little_work, label_afresh, nearest_and_rivals
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, unwatched
 
@@ -52,6 +52,8 @@ class Lloyd:
     ) -> None:
         self._x, self._weights, self._spherical = x, weights, spherical
         self._keep_bounds = keep_bounds
+        # A squared distance that rounding alone may put between equal rows.
+        self._blur = (8 * float(np.finfo(x.dtype).eps)) ** 2 if spherical else 0.0
         self.labels = np.empty(len(x), np.int32)
         self._origins = np.arange(len(centers))
         centers = np.array(centers, np.float64, order="C")
@@ -152,7 +154,7 @@ class Lloyd:
 
     def _fill_empty_clusters(self) -> None:
         """Move empty clusters to the farthest rows; drop them once every row lies on a centre."""
-        while len(empty := self.totals.empty):
+        while len(empty := self._spare_clusters()):
             centers, farthest = self.totals.centers.copy(), self._farthest_points(len(empty))
             if len(farthest):
                 centers[empty[: len(farthest)]] = farthest
@@ -162,6 +164,19 @@ class Lloyd:
                 self._origins = np.delete(self._origins, empty)
                 self._start(np.delete(centers, empty, axis=0))
 
+    def _spare_clusters(self) -> Ints:
+        """The empty ones, or else those that only rounding tells from an earlier direction."""
+        totals = self.totals
+        if len(totals.empty) or not self._spherical:
+            return totals.empty
+        # Rows that are parallel but for rounding may split among centres that are so too.
+        tight = np.flatnonzero(totals.costs <= 1e-9 * totals.mass)
+        if len(tight) < 2:
+            return totals.empty
+        links, spans = nearest_and_rivals(totals.centers[tight], totals.centers[tight])
+        is_close = spans[1] ** 2 <= self._blur / 4  # Narrower, so that a refilled centre is none.
+        return tight[(links.min(axis=0) < np.arange(len(tight))) & is_close]
+
     def _farthest_points(self, count: int) -> Floats:
         """Up to `count` rows of positive weight, at distinct distances from their centres."""
         distances = self._refreshed().squared_distances
@@ -170,8 +185,7 @@ class Lloyd:
         looked_at = min(len(distances), 64 * count)
         rows = np.sort(np.argpartition(distances, -looked_at)[-looked_at:])
         apart, first = np.unique(distances[rows], return_index=True)
-        on_center = (4 * float(np.finfo(self._x.dtype).eps)) ** 2 if self._spherical else 0
-        return self._x[rows[first[apart > on_center][::-1][:count]]]
+        return self._x[rows[first[apart > self._blur][::-1][:count]]]
 
 
 def _to_unit_length(centers: Floats, fallback: Floats) -> Floats:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.kmeans.budgets import pass_work
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.totals import Totals
 from service.core.spatial.duplicates import distinct_rows
 
 _BLOCK_ROWS = 2**18
+_CHEAP_COPY_VALUES = 2**19
+_SEEDED_ROWS, _SUMMED_ROWS = 8, 32  # for each row of a summary
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,19 +67,32 @@ def sensitive_sample(
     return _sample(x.take(rows, axis=0), counts * own / chances[rows])
 
 
+def summary_work(n: int, d: int, size: int) -> float:
+    """The work of `summarize`."""
+    rows = min(n, _SUMMED_ROWS * size) + 2 * min(n, _SEEDED_ROWS * size)
+    return pass_work(rows, d, size) + 0.2 * size * size * d
+
+
 def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
     """The means of up to `size` small clusters, which are far less noisy than so many rows."""
-    # Not drawn by weight, because the far rows of a sensitive sample are light.
-    rows = np.unique(draw_evenly(len(sample.x), None, 8 * size, random))
-    picks = plus_plus(sample.x[rows], sample.weights[rows], size, random)
-    seeds = sample.x[rows[picks]].astype(np.float64)
-    totals = Totals(sample.x, sample.weights, seeds, nearest_centers(sample.x, seeds).labels)
-    return all_rows(totals.means().astype(sample.x.dtype), totals.mass)
+
+    def thinned(count: int) -> tuple[Floats, Floats]:
+        if count >= len(sample.x):
+            return sample.x, sample.weights
+        # Not drawn by weight, because the far rows of a sensitive sample are light.
+        rows = draw_evenly(len(sample.x), None, count, random)
+        return sample.x.take(rows, axis=0), sample.weights[rows]
+
+    x, weights = thinned(_SEEDED_ROWS * size)
+    seeds = x[plus_plus(x, weights, size, random)].astype(np.float64)
+    x, weights = thinned(_SUMMED_ROWS * size)
+    totals = Totals(x, weights, seeds, nearest_centers(x, seeds).labels)
+    return all_rows(totals.means(), totals.mass)
 
 
 def _sample(x: Floats, weights: Floats) -> Sample:
     """Equal rows become one heavier row, which a single-row move can then shift as a whole."""
     firsts, places = distinct_rows(x)
-    if len(firsts) < len(x):
+    if len(firsts) < (len(x) if x.size < _CHEAP_COPY_VALUES else 0.8 * len(x)):
         x, weights = x.take(firsts, axis=0), np.bincount(places, weights)
     return Sample(x, weights * (len(x) / weights.sum()))

@@ -42,7 +42,7 @@ class Frame:
     @classmethod
     def around(cls, x: Floats, centers: Floats) -> "Frame":
         """A frame in the midst of `x`. Its choice affects speed, never a label."""
-        few = np.sort(x[:: len(x) // 32 + 1], axis=0)
+        few = np.sort(x[:: len(x) // (32 if x.shape[1] < 1024 else 8) + 1], axis=0)
         axes = np.empty((2, x.shape[1]), x.dtype)
         axes[0] = few[len(few) // 2]
         extent = max(float(np.abs(centers - axes[0]).max()), float((few[-1] - few[0]).max()))
@@ -133,6 +133,14 @@ def fill_tile(x: Floats, rows: Ints, first: int, axes: Floats, tile: Floats) -> 
         for lane in range(TILE_ROWS):
             value = x[np.uintp(rows[np.uintp(first + lane)]), np.uintp(column)]
             tile[np.uintp(column * TILE_ROWS + lane)] = (value - origin) * scale
+
+
+@inline_kernel
+def fetch_ahead(x: Floats, rows: Ints, place: int, count: int) -> None:
+    """Ask for the start of the row listed at `place`, so that it need not be waited for later."""
+    first = np.int64(rows[np.uintp(min(place, count - 1))]) * x.shape[1]
+    for column in range(0, min(x.shape[1], 64), 64 // x.itemsize):
+        simd.prefetch(x, first + column)
 
 
 @inline_kernel

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
 from service.core.kmeans.direct import UNLABELLED, Answers, record
 from service.core.kmeans.screening import LANES, Frame
@@ -25,7 +25,7 @@ _MOST_DOUBTFUL = 16  # A row is passed over once more than one centre in so many
 # the way, but end in range if the 64 rounded values of either side are no longer than √32767.
 _STRETCH = 128
 _LONGEST = 176.0  # before rounding, which adds at most 4
-_IN_FIRST_SUM = np.resize(np.float32([1, 1, 0, 0]), LANES)
+_IN_FIRST_SUM = np.resize(np.array([1, 1, 0, 0], np.float32), LANES)
 # Rows are the unsigned side. Two products must fit in 16 bits, which limits the centres.
 _ROW_OFFSET, _LARGEST_IN_ROW, _LARGEST_IN_CENTER = 128, 127, 64
 _WHOLE_NUMBERS = 1.5 * 2**23  # Added to a float32, this leaves it rounded in the lowest bits.
@@ -102,7 +102,7 @@ def _prepare(centers: Floats, frame: Frame) -> _Centers:
 
 @lean_kernel
 def _round(
-    x: Floats, origin: Floats, scale: float, largest: int, offset: int, values: Floats,
+    x: Floats, origin: Floats, scale: float, largest: Index, offset: Index, values: Floats,
     rounded: Ints, facts: Floats,
 ) -> None:  # fmt: skip
     """Round each row of `x` to whole steps, from -`largest` to `largest`, plus `offset`."""

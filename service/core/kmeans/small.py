@@ -43,6 +43,16 @@ class SmallFit:
         labels: Ints = self._draft.links[OWN]
         return labels
 
+    @property
+    def close_share(self) -> float:
+        return self._draft.close_share
+
+    def seeded(self, draws: Floats, tol: float) -> Draft:
+        """One start, settled. `draws` is (k, candidates per centre)."""
+        count = len(self.best_of(draws[None], tol))
+        centers, mass, drift, *rest = self._draft
+        return Draft(centers[:count], mass[:count], drift[:count], *rest)
+
     def best_of(self, draws: Floats, tol: float) -> Floats:
         """The best centres from several starts. `draws` is (starts, k, candidates per centre)."""
         best = np.empty_like(self._draft.centers)
@@ -152,7 +162,8 @@ def _settle(
     is_complete = False
     for _ in range(_MOST_SWEEPS if count > 1 else 0):
         is_calm = sweep(x, weights, draft, columns, before) <= tol * room.ledger[COST]
-        if is_calm and is_complete:
+        # Spans can hide a few moves, but among two clusters no better rival.
+        if is_calm and (is_complete or (count == 2 and tol > 0)):
             break
         is_complete = is_calm
         if is_complete:

@@ -1,8 +1,11 @@
 """The search for small data: move one centre to a far row, settle, and keep it if that is better.
 
 This is random swap (Fränti, Journal of Big Data, 2018), settled by single-row moves that touch only
-the clusters nearby, and given up as soon as it looks hopeless.
+the clusters nearby, and given up as soon as it looks hopeless. Every other swap favours the centres
+whose rows have another near at hand.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +28,15 @@ from service.core.runtime.compiler import lean_kernel, spliced_kernel
 _MOST_SWEEPS = 200
 _SAME = 1e-10  # Costs that differ by less than this share belong to one clustering.
 _HOPE = 3  # A swap is given up when so many more sweeps like the last would not make it pay.
+_SEED, _LUCK, _ENTRANTS, _DRAWS = 0, 1, 2, 6  # A swap's draws. The last few each name a centre.
 _HEAT = 0.03  # At first, a swap may cost about this share of one cluster's cost and still be kept.
+
+
+class _Scratch(NamedTuple):
+    columns: Floats  # for `sweep`
+    before: Floats  # likewise
+    cumulative: Floats  # (n,) the running sum of the rows' costs
+    worth: Floats  # (k,) about what the loss of each centre would cost
 
 
 def swap_work(n: int, d: int, k: int) -> float:
@@ -39,8 +50,9 @@ def swap_search(
     """The best draft found within so many swaps and so much work."""
     best, held, trial = start.copy(), start.copy(), start.copy()
     trial.ledger[WORK] = 0
-    scratch = columns_for(start), np.empty_like(start.centers), np.empty(len(x))
-    _search(x, weights, best, held, trial, random.random((swaps, 3)), work, *scratch)
+    n, k = len(x), len(start.mass)
+    scratch = _Scratch(columns_for(start), np.empty_like(start.centers), np.empty(n), np.empty(k))
+    _search(x, weights, best, held, trial, random.random((swaps, _DRAWS)), work, scratch)
     return best
 
 
@@ -92,31 +104,48 @@ def _swap(
     for other in range(len(centers)):
         drift[other] = felt_drift(squared_distance(before, other, centers, other), x.shape[1])
     drift[cluster] = np.inf
-    ledger[WORK] += len(x) * (4 + 0.2 * x.shape[1])
+    ledger[WORK] += len(x) * (7 + 0.25 * x.shape[1]) + 0.5 * centers.size
     return True
 
 
 @spliced_kernel
-def _settle(
-    x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Floats, cumulative: Floats
-) -> None:
-    """Move rows until a look at every row and cluster finds no move. Sums the rows' costs anew."""
+def _settle(x: Floats, weights: Floats, draft: Draft, scratch: _Scratch) -> None:
+    """Move rows until a look at every row and cluster finds no move."""
     saved = 0.0
     for _ in range(_MOST_SWEEPS):
         is_complete = saved == 0
         if is_complete:
             for cluster in range(len(draft.drift)):
                 draft.drift[cluster] = np.inf
-        saved = sweep(x, weights, draft, columns, before)
+        saved = sweep(x, weights, draft, scratch.columns, scratch.before)
         if is_complete and saved == 0:
             break
+
+
+@spliced_kernel
+def _take_stock(x: Floats, weights: Floats, draft: Draft, scratch: _Scratch) -> None:
+    """Sum the rows' costs anew, and the centres' worth."""
     total = 0.0
+    for cluster in range(len(scratch.worth)):
+        scratch.worth[cluster] = 0
     for row in range(len(x)):
-        total += weights[row] * squared_distance(
-            x, row, draft.centers, np.int64(draft.links[OWN, row])
-        )
-        cumulative[row] = total
+        own = np.int64(draft.links[OWN, row])
+        near = squared_distance(x, row, draft.centers, own)
+        total += weights[row] * near
+        scratch.cumulative[row] = total
+        scratch.worth[own] += weights[row] * (draft.spans[RIVAL, row] ** 2 - near)
     draft.ledger[COST] = total
+    draft.ledger[WORK] += len(x) * (7 + 0.2 * x.shape[1])
+
+
+@spliced_kernel
+def _least_worth(worth: Floats, draws: Floats, entrants: int) -> int:
+    """The most expendable of so many centres drawn."""
+    loser = int(draws[_ENTRANTS] * len(worth))
+    for entrant in range(_ENTRANTS + 1, _ENTRANTS + entrants):
+        other = int(draws[entrant] * len(worth))
+        loser = other if worth[other] < worth[loser] else loser
+    return loser
 
 
 @spliced_kernel
@@ -135,7 +164,7 @@ def _find(cumulative: Floats, share: float) -> int:
 @lean_kernel
 def _search(
     x: Floats, weights: Floats, best: Draft, held: Draft, trial: Draft, draws: Floats, work: float,
-    columns: Floats, before: Floats, cumulative: Floats,
+    scratch: _Scratch,
 ) -> None:  # fmt: skip
     """Try one swap for each row of `draws` on a copy of `held`, and keep the `best`.
 
@@ -144,7 +173,9 @@ def _search(
     k, is_kept = len(best.mass), True
     for turn in range(len(draws) + 1):
         if is_kept:
-            _settle(x, weights, trial, columns, before, cumulative)
+            if turn == 0 or trial.ledger[COST] < best.ledger[COST]:
+                _settle(x, weights, trial, scratch)
+            _take_stock(x, weights, trial, scratch)
             _copy(trial, held)
             if turn == 0 or held.ledger[COST] < best.ledger[COST]:
                 _copy(held, best)
@@ -153,11 +184,12 @@ def _search(
         cost, spent = held.ledger[COST], max(turn / len(draws), trial.ledger[WORK] / work)
         if spent >= 1 or cost == 0:
             break
-        bar = cost * (1 - _HEAT * (1 - spent) * np.log(1 - draws[turn, 2]) / k)
-        cluster, seed = int(draws[turn, 0] * k), _find(cumulative, draws[turn, 1])
-        is_kept = _swap(x, weights, trial, cluster, seed, before)
+        bar = cost * (1 - _HEAT * (1 - spent) * np.log(1 - draws[turn, _LUCK]) / k)
+        cluster = _least_worth(scratch.worth, draws[turn], _DRAWS - _ENTRANTS if turn % 2 else 1)
+        seed = _find(scratch.cumulative, draws[turn, _SEED])
+        is_kept = _swap(x, weights, trial, cluster, seed, scratch.before)
         for _ in range(_MOST_SWEEPS if is_kept else 0):
-            saved = sweep(x, weights, trial, columns, before)
+            saved = sweep(x, weights, trial, scratch.columns, scratch.before)
             if saved == 0 or trial.ledger[COST] - _HOPE * saved > bar:
                 break
         is_kept &= trial.ledger[COST] < bar and abs(trial.ledger[COST] - cost) > _SAME * cost

@@ -41,8 +41,12 @@ class Totals:
         return np.flatnonzero(self._sums[:, _COUNT] == 0)
 
     @property
+    def costs(self) -> Floats:
+        return self._sums[:, _COST]
+
+    @property
     def cost(self) -> float:
-        return float(self._sums[:, _COST].sum())
+        return float(self.costs.sum())
 
     def means(self) -> Floats:
         """Each cluster's mean; its centre, if it is empty."""

@@ -88,6 +88,17 @@ def test_cuts_give_the_levels_of_a_hierarchical_tree():
     assert len(set(deep.dendrogram[-3:, 2])) == 1
 
 
+def test_the_first_level_is_chosen_for_what_the_second_can_make_of_it():
+    def cost_of_levels(x):
+        top = hierarchical_kmeans(x, 3, 1).labels
+        parts = (hierarchical_kmeans(x[top == label], 3, 1).distances for label in range(3))
+        return sum(part @ part for part in parts)
+
+    tables = [make_blobs(15_000, 16, centers=8, random_state=seed)[0] for seed in range(6)]
+    together = sum(np.square(hierarchical_kmeans(x, 3, 2).distances).sum() for x in tables)
+    assert together < 0.9 * sum(map(cost_of_levels, tables))
+
+
 def test_a_sample_misses_no_far_row():
     x = np.zeros((100_000, 2))
     x[[17, 40_000, 99_999], 0] = 10, 20, 30

@@ -207,6 +207,17 @@ def test_multiples_of_a_row_are_one_direction(effort, dtype):
     assert len(kmeans(x, 4, effort=effort, spherical=True, init="random").centers) == 2
 
 
+@every_effort
+@every_precision
+@pytest.mark.parametrize("init", ["kmeans++", "random"])
+@pytest.mark.parametrize("width", [3, 200])
+def test_rows_parallel_but_for_rounding_are_one_direction(effort, dtype, init, width):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(3, width)), 40, axis=0) * rng.lognormal(size=(120, 1))
+    found = kmeans(x.astype(dtype), 7, effort=effort, spherical=True, init=init)
+    assert np.bincount(found.labels).tolist() == [40, 40, 40]
+
+
 def test_directions_that_cancel_still_give_a_unit_centre():
     found = kmeans(np.array([[1.0, 0], [-1, 0]]), 1, spherical=True)
     assert np.linalg.norm(found.centers) == pytest.approx(1)
