@@ -175,7 +175,7 @@ class Lloyd:
             return totals.empty
         links, spans = nearest_and_rivals(totals.centers[tight], totals.centers[tight])
         is_close = spans[1] ** 2 <= self._blur / 4  # Narrower, so that a refilled centre is none.
-        return tight[(links.min(axis=0) < np.arange(len(tight))) & is_close]
+        return tight.compress(is_close & (links.min(axis=0) < np.arange(len(tight))))
 
     def _farthest_points(self, count: int) -> Floats:
         """Up to `count` rows of positive weight, at distinct distances from their centres."""

@@ -111,7 +111,7 @@ def _swap(
     )
     swaps = int(budget.swaps * max(k**1.5, min(len(x), 1000) / 25))
     work *= min(1, 2 / budget.chains)
-    swaps = min(swaps, int(8 * work / swap_work(*x.shape, k)) + 1)
+    swaps = min(swaps, int(8 * work / swap_work(len(x), x.shape[1], k)) + 1)
     given = None if centers is None else draft_around(Sample(x, weights), centers)
 
     def run_chain(stream: np.random.Generator) -> Draft:
