@@ -8,6 +8,7 @@ from service.algorithms.kind import CENTERS
 from service.algorithms.model import Model
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
+from service.reports.framing import far_rows
 from service.reports.rows import Rows, Sample
 from service.reports.wording import count, metric_name, percent, series, shorten, width
 from service.tables.messages import quoted
@@ -18,6 +19,7 @@ _MOST_VALUES = 2**22
 _MOST_MEASURED = 5_000  # principal coordinates need each row's distance from every landmark
 _MOST_EXPLAINED_FEATURES = 60
 _LONGEST_DESCRIPTION = 48
+_MOST_REFITS = 4
 _ANGULAR = ("cosine", "correlation")
 
 
@@ -113,9 +115,15 @@ def _principal_components(rows: Rows, sample: Sample) -> View:
 
     preparation, is_angular = rows.model.preparation, rows.metric.metric in _ANGULAR
     x = rows.space(sample).rows if is_angular else sample.x
-    origin = np.average(x, axis=0, weights=sample.weights)
-    centered = x - origin
-    axes, shares = principal_axes(centered * np.sqrt(sample.weights)[:, None], 2)
+    weights = sample.weights
+    for _ in range(_MOST_REFITS):  # A few far rows would claim the axes for themselves.
+        origin = np.average(x, axis=0, weights=weights)
+        centered = x - origin
+        axes, shares = principal_axes(centered * np.sqrt(weights)[:, None], 2)
+        far = far_rows(centered @ axes, sample)
+        if not weights[far].any():
+            break
+        weights = np.where(far, 0, weights)
 
     centers, covariances = _normals(rows.model)
     if centers is not None:
@@ -125,7 +133,8 @@ def _principal_components(rows: Rows, sample: Sample) -> View:
         covariances = from_own_units.T @ covariances @ from_own_units
     names = [f"Component {n} ({percent(s)} of the variance)" for n, s in enumerate(shares, 1)]
     source = "the rows' directions" if is_angular else count(len(origin), "feature")
-    notes = [f"These are the two widest directions through {source}."]
+    aside = "" if weights.all() else ", far rows aside"
+    notes = [f"These are the two widest directions through {source}{aside}."]
     if len(origin) <= _MOST_EXPLAINED_FEATURES:
         notes += [_loadings(n, axis, preparation.features) for n, axis in enumerate(axes.T, 1)]
     description = "on two principal components"

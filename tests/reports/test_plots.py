@@ -1,10 +1,12 @@
 """What the plots show, checked against SciPy, scikit-learn and the rows themselves."""
 
+import io
 import itertools
 
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex, to_rgb
+from PIL import Image
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
 from scipy.stats import chi2, norm
@@ -36,7 +38,7 @@ def test_each_row_is_drawn_in_its_own_units_and_its_clusters_colour():
 
 
 def test_noise_is_grey_and_a_dropped_row_is_not_noise():
-    x = np.vstack([blobs(60, 2, 2), [[90, 90], [np.nan, 0]]])
+    x = np.vstack([blobs(60, 2, 2), [[20, 20], [np.nan, 0]]])
     subject = fitted("hdbscan", x, min_cluster_size=10, missing="drop")
     *noise, dropped = np.flatnonzero(subject.model.array("labels") < 0)
     assert (noise[-1], dropped) == (60, 61)
@@ -125,6 +127,31 @@ def test_a_sample_is_stated_keeps_a_tiny_cluster_and_gives_a_small_file():
         assert len(svg) < 400_000
     oracle = silhouette_score(x[-3000:], subject.model.array("labels")[-3000:])
     assert subject.silhouettes.mean == pytest.approx(oracle, abs=0.005)
+
+
+@pytest.mark.parametrize("width", [1, 2, 6])
+def test_a_far_cluster_is_named_and_does_not_flatten_the_others(width):
+    near = blobs(300, width, 3, seed=3)
+    subject = fitted("kmeans", np.vstack([near, 1e5 + np.eye(4, width)]), k=4)
+    chart = CHARTS["clusters"](subject)
+    axes = chart.figure.axes[0]
+    assert "4 rows, among them all of cluster 3" in " ".join(chart.notes)
+    along = PCA(1).fit_transform(near)[:, 0] if width > 2 else near[:, 0]
+    low, high = axes.get_xlim()
+    assert np.ptp(along) < high - low < 1.3 * np.ptp(along)
+    assert all(low < number.xy[0] < high for number in axes.texts) and len(axes.texts) == 4
+
+
+@pytest.mark.parametrize("name", ["clusters", "dendrogram", "silhouette", "profile", "curve"])
+def test_nothing_reaches_the_edge_of_a_picture(name):
+    records = [
+        {"id": f"{'W' * 40}{row}", "M" * 60: a * 1e9, "b": b * 1e-7}
+        for row, (a, b) in enumerate(blobs(20, 2).tolist())
+    ]
+    request = {"k_max": 4} if name == "curve" else {"k": 3}
+    subject = fitted("choose-k" if name == "curve" else "agglomerative", records, **request)
+    pixels = np.asarray(Image.open(io.BytesIO(draw_plot(subject, name, "png"))))
+    assert (pixels[[0, -1]] == 255).all() and (pixels[:, [0, -1]] == 255).all()
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming"])

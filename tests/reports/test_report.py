@@ -127,3 +127,12 @@ def test_the_request_says_what_it_leaves_out():
     assert """-H "Authorization: Bearer $KEY" --json '{ "k": 2 }'""" in words
     assert "Too long to print: labels" in words
     assert "add them again as data or records" in words
+
+
+def test_a_report_from_a_temporary_service_quotes_the_command_line():
+    request = {"dataset_id": "a", "k": 3, "columns": ["a,b"], "history": True, "scale": "robust"}
+    origin = replace(ORIGIN, request=request, local_file="my rows.csv")
+    words, _ = read(fitted("mvn", blobs(9, 2)), origin)
+    flags = """--k 3 --columns '["a,b"]' --history --scale robust"""
+    assert f"clustering-service run mvn 'my rows.csv' {flags}" in words
+    assert "http://here" not in words

@@ -42,6 +42,14 @@ async def _columns(
 
 Columns: TypeAlias = Annotated[dict[str, str], Depends(_columns)]
 Name: TypeAlias = Annotated[PlotName, Path(description="The job's `links` name those it has.")]
+LocalFile: TypeAlias = Annotated[
+    str | None,
+    Query(
+        max_length=1000,
+        description="Quote a `run` command on the file of this name, instead of a request to this "
+        "service. For a service that is about to end.",
+    ),
+]
 
 
 @router.get("/plots/{name}.svg", **answers_with(_MEDIA_TYPES["svg"], "The plot."))
@@ -61,7 +69,7 @@ async def download_plot_png(
 
 
 @router.get("/report", **answers_with("text/html", "One page that needs no other file."))
-async def download_report(call: ThisCall, job_id: JobId) -> Response:
+async def download_report(call: ThisCall, job_id: JobId, local_file: LocalFile = None) -> Response:
     """What the job found, in plain words and plots, with the request that reproduces it."""
     job = await call.job(job_id)
     model, table = await call.services.model(job), await _table_or_refusal(call, job)
@@ -82,6 +90,7 @@ async def download_report(call: ThisCall, job_id: JobId) -> Response:
             finished_at=job.finished_at or job.created_at,
             service_url=str(call.request.base_url).rstrip("/"),
             needs_key=bool(call.services.settings.api_keys),
+            local_file=local_file,
         )
         return write_report(Subject(model, table, job.parameters.get("height")), origin)
 

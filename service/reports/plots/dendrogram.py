@@ -33,12 +33,7 @@ def dendrogram_chart(subject: Subject) -> Chart:
     legend = [(code, name) for code, name in coloring.legend if code >= 0 and noun == "row"]
     chart.notes += coloring.notes
     chart.add_legend([(Line2D([], [], color=coloring.colors[c], lw=2.5), n) for c, n in legend])
-    # As plain text, since ticks are slow to make and to lay out.
-    beside = axes.get_yaxis_transform()
-    for tip, name in enumerate(_tip_names(subject, tree, not legend)):
-        axes.text(-0.012, tip, name, transform=beside, size=8, ha="right", va="center_baseline")
-    axes.yaxis.set_visible(False)
-    axes.spines.left.set_visible(False)
+    chart.write_beside(axes, "left", dict(enumerate(_tip_names(subject, tree, not legend))), 8)
 
     top = float(tree.heights.max(initial=0.0))
     cut = tree.cut if subject.cut_height is None else subject.cut_height
@@ -77,8 +72,8 @@ def _draw_branches(axes: Axes, tree: FoldedTree) -> None:
     )
     areas = 9 + 60 * np.sqrt((tree.sizes - 1).clip(0) / max(tree.sizes.max(), 30))
     places = np.arange(len(areas))
-    axes.scatter(0 * places, places, areas, colors(tree.labels.tolist()), lw=0, zorder=3).set(
-        clip_on=False, in_layout=False
+    axes.scatter(
+        0 * places, places, areas, colors(tree.labels.tolist()), lw=0, zorder=3, clip_on=False
     )
 
 

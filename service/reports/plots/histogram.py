@@ -5,10 +5,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from service.core.arrays import Floats
+from service.core.arrays import Bools, Floats
 from service.reports.coloring import Coloring
 from service.reports.palette import INK
-from service.reports.plots.chart import Chart, name_axis
+from service.reports.plots.chart import LINE_HEIGHT, Chart, name_axis
 from service.reports.subject import Subject
 from service.reports.views import View
 
@@ -17,12 +17,13 @@ _MOST_MARKED = 40  # clusters whose own centres and curves are drawn
 _CURVE_POINTS = 400
 
 
-def draw_histogram(chart: Chart, subject: Subject, view: View, coloring: Coloring) -> None:
-    """Bars are stacked by colour."""
+def draw_histogram(
+    chart: Chart, subject: Subject, view: View, coloring: Coloring, inside: Bools
+) -> None:
+    """Bars of the rows that are `inside`, stacked by colour."""
     axes = chart.figure.add_subplot()
-    known = np.isfinite(view.points[:, 0])
-    values, weights = view.points[known, 0], view.sample.weights[known]
-    codes = coloring.codes[known]
+    values, weights = view.points[inside, 0], view.sample.weights[inside]
+    codes = coloring.codes[inside]
     edges = _bin_edges(values)
     bins, step = len(edges) - 1, edges[1] - edges[0]
     places = np.clip(((values - edges[0]) / step).astype(np.intp), 0, bins - 1)
@@ -49,7 +50,12 @@ def draw_histogram(chart: Chart, subject: Subject, view: View, coloring: Colorin
             legend.append((curve, "Fitted density"))
             tallest = np.clip(peak, tallest, 1.5 * tallest)
     if view.centers is not None and len(view.centers) <= _MOST_MARKED:
-        _mark_centers(axes, view.centers[:, 0], numbered=subject.model.has("labels"))
+        _mark_centers(
+            axes,
+            view.centers[:, 0].clip(edges[0] - step / 2, edges[-1] + step / 2),
+            numbered=subject.model.has("labels"),
+        )
+        chart.room["top"] += LINE_HEIGHT / 2
         chart.notes.append(
             "Dotted lines mark the centres." if len(view.centers) > 1 else "The mean is dotted."
         )

@@ -14,7 +14,7 @@ from service.reports.palette import COLORS, INK, MUTED
 from service.reports.plots.chart import Chart, name_axis
 from service.reports.subject import Subject
 from service.reports.views import View
-from service.reports.wording import count, shorten, width
+from service.reports.wording import shorten, width
 
 _MARKERS = "os^Dv<>ph*o"  # by colour, so that small plots also work in grey
 _MOST_SHAPED = 600  # rows; more are drawn as dots, into a bitmap
@@ -27,9 +27,9 @@ _ELLIPSE_RADIUS = np.sqrt(-2 * np.log(0.05))  # holds 95% of a normal in two dim
 
 
 def draw_scatter(
-    chart: Chart, subject: Subject, view: View, coloring: Coloring, colored: bool
+    chart: Chart, subject: Subject, view: View, coloring: Coloring, inside: Bools, colored: bool
 ) -> None:
-    """`colored` says whether the colours stand for the clusters."""
+    """The frame holds the rows `inside`. `colored` says whether colours stand for clusters."""
     axes = chart.figure.add_subplot()
     name_axis(axes.xaxis, view.axis_names[0])
     name_axis(axes.yaxis, view.axis_names[1])
@@ -40,10 +40,12 @@ def draw_scatter(
     numbered: dict[int, Floats] = {}
     if subject.model.has("labels") and k <= _MOST_NUMBERED:
         numbered = _middle_rows(view) if view.centers is None else dict(enumerate(view.centers))
-    low, high, inside = _frame(view.points, list(numbered.values()), outlines)
+    framed = np.unique(view.sample.labels[inside])
+    places = [place for label, place in numbered.items() if label in framed]
+    shapes = outlines if outlines is None or len(outlines) == 1 else outlines[framed[framed >= 0]]
+    low, high = _frame(view.points[inside], places, shapes)
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    if outside := int(np.count_nonzero(~inside & np.isfinite(view.points).all(axis=1))):
-        chart.notes.append(f"Far outside the frame: {count(outside, 'row')}.")
+    numbered = {label: _drawn_in(place, low, high) for label, place in numbered.items()}
 
     if k > _MOST_OUTLINED:
         chart.bitmap_dpi = 100  # So fine a mosaic hardly compresses.
@@ -55,7 +57,7 @@ def draw_scatter(
     is_shaped = len(view.points) <= _MOST_SHAPED
     _draw_rows(axes, view.points[inside], coloring.codes[inside], coloring.colors, is_shaped)
     if len(view.points) <= _MOST_NAMED:
-        _name_rows(axes, subject, view, low, high)
+        _name_rows(axes, subject, view, inside, low, high)
     if outlines is not None:
         lines = LineCollection(list(outlines), colors=colors * [0.7, 0.7, 0.7, 1], linewidths=1.2)
         lines.set(zorder=3, rasterized=k > _MOST_OUTLINED)
@@ -74,32 +76,24 @@ def draw_scatter(
     chart.add_legend([(key(code), name) for code, name in coloring.legend])
 
 
-def _frame(
-    points: Floats, centers: list[Floats], outlines: Floats | None
-) -> tuple[Floats, Floats, Bools]:
-    """The corners of the plot, and the rows within them.
-
-    It holds all rows, unless a few far ones would squeeze the others into a corner. It never
-    leaves out one of the `centers`, so that a small, distant cluster is seen.
-    """
-    known = points[np.isfinite(points).all(axis=1)]
-    if not len(known):
-        known = np.zeros((1, 2))
+def _frame(points: Floats, centers: list[Floats], outlines: Floats | None) -> tuple[Floats, Floats]:
+    """The corners of a plot that holds these, and as much of the outlines as is near."""
+    known = points if len(points) else np.zeros((1, 2))
     low, high = known.min(axis=0), known.max(axis=0)
-    if len(known) > _MOST_SHAPED:
-        near_low, near_high = np.quantile(known, [0.005, 0.995], axis=0)
-        span = near_high - near_low
-        squeezed = (span > 0) & (span < (high - low) / 10)
-        low = np.where(squeezed, np.maximum(low, near_low - span / 4), low)
-        high = np.where(squeezed, np.minimum(high, near_high + span / 4), high)
     low, high = np.fmin.reduce([low, *centers]), np.fmax.reduce([high, *centers])
-    if outlines is not None:
+    if outlines is not None and len(outlines):
         reach = (high - low) / 3
         low = np.clip(outlines.min(axis=(0, 1)), low - reach, low)
         high = np.clip(outlines.max(axis=(0, 1)), high, high + reach)
     margin = np.maximum(np.where(high > low, (high - low) / 20, 0.5), np.abs(high) * 1e-12)
-    low, high = low - margin, high + margin
-    return low, high, ((points >= low) & (points <= high)).all(axis=1)
+    return low - margin, high + margin
+
+
+def _drawn_in(place: Floats, low: Floats, high: Floats) -> Floats:
+    """The place itself or, if it is outside the frame, the point of the edge that faces it."""
+    middle = (low + high) / 2
+    beyond = np.abs((place - middle) / (high - middle)).max() / 0.96
+    return place if beyond <= 1 else middle + (place - middle) / beyond
 
 
 def _draw_rows(
@@ -120,14 +114,17 @@ def _draw_rows(
             )
 
 
-def _name_rows(axes: Axes, subject: Subject, view: View, low: Floats, high: Floats) -> None:
+def _name_rows(
+    axes: Axes, subject: Subject, view: View, inside: Bools, low: Floats, high: Floats
+) -> None:
     """Write each row's id beside it, if it has one and no earlier id is in the way."""
     table, id_column = subject.rows.table, subject.model.header.parameters["id_column"]
     if id_column is None:
         return
     middle, room = (low + high) / 2, (high - low) * [0.011, 0.033]  # that of one letter
     taken: list[tuple[Floats, float]] = []  # the centre and half the width of each id
-    for name, point in zip(table.row_names(id_column, view.sample.rows), view.points, strict=True):
+    names = table.row_names(id_column, view.sample.rows[inside])
+    for name, point in zip(names, view.points[inside], strict=True):
         text, side = shorten(name, 16), 1 if point[0] < middle[0] else -1
         half = width(text) / 2 + 0.5
         center = point / room + [side * half, 0]
@@ -135,7 +132,7 @@ def _name_rows(axes: Axes, subject: Subject, view: View, low: Floats, high: Floa
             taken.append((center, half))
             label = axes.annotate(text, tuple(point), (5 * side, 0), textcoords="offset points")
             label.set(ha="left" if side > 0 else "right", va="center_baseline")
-            label.set(size=7, color=MUTED, in_layout=False)
+            label.set(size=7, color=MUTED)
 
 
 def _voronoi_cells(centers: Floats, scale: Floats, low: Floats, high: Floats) -> list[Floats]:
@@ -200,8 +197,7 @@ def _number_clusters(
         offset = (0, 11) if is_tight or is_on_row else (0, 0)
         ring = {"boxstyle": "circle,pad=0.22", "fc": "white", "ec": colors[label], "lw": 1.3}
         badge = axes.annotate(str(label), tuple(place), offset, textcoords="offset points")
-        badge.set(bbox=ring | {"alpha": 0.9}, ha="center", va="center_baseline", **font)
-        badge.set(zorder=4, in_layout=False)
+        badge.set(bbox=ring | {"alpha": 0.9}, ha="center", va="center_baseline", zorder=4, **font)
 
 
 def _middle_rows(view: View) -> dict[int, Floats]:

@@ -1,6 +1,7 @@
 """The `silhouette` plot: how well each row fits its cluster, best first."""
 
 import numpy as np
+from matplotlib.collections import PolyCollection
 
 from service.reports.palette import INK, color_of
 from service.reports.plots.chart import Chart, name_axis
@@ -27,7 +28,7 @@ def silhouette_chart(subject: Subject) -> Chart:
     chart.notes.append("The dashed line is the overall mean; each cluster's own is at the right.")
 
     axes = chart.figure.add_subplot()
-    means, lowest = [], min(found.mean, 0.0)
+    outlines, means, lowest = [], [], min(found.mean, 0.0)
     for label, top, band in zip(clusters.tolist(), tops, bands, strict=True):
         values = np.sort(found.values[found.labels == label])[::-1]
         means.append(_score(values.mean()))
@@ -36,7 +37,9 @@ def silhouette_chart(subject: Subject) -> Chart:
             np.linspace(0, len(values) - 1, min(len(values), _MOST_STEPS)).round().astype(int)
         ]
         edges = np.linspace(top, top + band, len(steps) + 1)
-        axes.stairs(steps, edges, orientation="horizontal", fill=True, color=color_of(label), lw=0)
+        outlines.append(np.column_stack([np.r_[0, steps.repeat(2), 0], edges.repeat(2)]))
+    colors = [color_of(label) for label in clusters.tolist()]
+    axes.add_collection(PolyCollection(outlines, facecolors=colors, lw=0), autolim=False)
     axes.axvline(0, color=INK, lw=0.6)
     axes.axvline(found.mean, color=INK, lw=0.9, ls=(0, (4, 3)))
     axes.set(xlim=(lowest - 0.03, 1), ylim=(height, 0))
@@ -44,10 +47,9 @@ def silhouette_chart(subject: Subject) -> Chart:
     name_axis(axes.xaxis, "Silhouette of each row")
 
     names = [shorten(subject.cluster_name(label), 22) for label in clusters.tolist()]
-    for side, texts in ((axes, names), (axes.secondary_yaxis("right"), means)):
-        side.set_yticks(tops + bands / 2, texts, color=INK)
-        side.tick_params(axis="y", length=0)
-        side.spines[["left", "right"]].set_visible(False)
+    middles = (tops + bands / 2).tolist()
+    chart.write_beside(axes, "left", dict(zip(middles, names, strict=True)))
+    chart.write_beside(axes, "right", dict(zip(middles, means, strict=True)))
     return chart
 
 
