@@ -14,6 +14,7 @@ from service.core.runtime.compiler import lean_kernel
 _TILE_VALUES = 2**17
 _SUMMED_ROWS = 4096
 _BLOCK_STEPS = 2**23  # column differences that outweigh a thread hand-off
+_LAYOUT_ROWS = 12  # Putting a row in a panel costs as much as measuring it against this many.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,7 +43,8 @@ def tiles_between(
 
 def block_rows(few: Space) -> int:
     """How many rows to measure against `few` on one thread."""
-    return padded(max(1, _BLOCK_STEPS // (few.size * (few.rows.shape[1] + 16))))
+    steps = (few.size + _LAYOUT_ROWS) * (few.rows.shape[1] + 16)
+    return padded(max(1, _BLOCK_STEPS // steps))
 
 
 def nearest_rows(centers: Space, space: Space) -> Nearest:

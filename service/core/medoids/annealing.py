@@ -15,6 +15,7 @@ from service.core.runtime.compiler import lean_kernel
 # must be gentle enough to leave most of them better off.
 _HOT, _MILD = (1.5, 0.7, 0.3), (0.35, 0.24, 0.16, 0.1)
 _SCREENED_MEDOIDS = 48  # With more, a candidate concerns too few points for screening to pay.
+_SCREENED_CELLS = 2**14  # Fewer are priced before a screen is set up.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,7 +28,7 @@ class Candidates:
     @classmethod
     def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
         """Some `rows` to choose k from. A whole `symmetric` matrix, in order, needs no copy."""
-        if k > _SCREENED_MEDOIDS:
+        if k > _SCREENED_MEDOIDS or len(rows) * matrix.shape[1] < _SCREENED_CELLS:
             return cls(rows, None)
         if symmetric and len(rows) == len(matrix) >= PANEL:
             return cls(rows, matrix)

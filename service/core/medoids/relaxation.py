@@ -14,13 +14,14 @@ from service.core.arrays import Floats, Ints
 from service.core.medoids.annealing import Candidates, descend
 from service.core.medoids.swaps import Swapper, points_below
 from service.core.runtime import simd
-from service.core.runtime.compiler import lean_kernel
+from service.core.runtime.compiler import lean_kernel, spliced_kernel
+from service.core.spatial.kdtree import select_least
 
 _FIRST_STEP, _LAST_STEP = 0.5, 0.05
 _MOMENTUM = 0.7
 _STEPS_PER_DESCENT = 20
 _FEWEST_STEPS, _MOST_STEPS = 100, 500
-_STEP_OVERHEAD = 20_000  # in offers
+_STEP_OVERHEAD = 20  # in offers, for each point
 _SMALL_PROBLEM, _SMALL_CLUSTER = 1200, 14  # rows
 _PROVEN = 1e-7
 
@@ -35,6 +36,8 @@ class _Market(NamedTuple):
     fees: Floats  # (n,)
     direction: Floats  # (n,) the last step
     earnings: Floats  # (m,)
+    ranking: Ints  # (m,) the k candidates that earn most, then the others
+    keys: Floats  # (m,) scratch
 
 
 def worthwhile(rows: int, k: int, work: float) -> bool:
@@ -42,7 +45,7 @@ def worthwhile(rows: int, k: int, work: float) -> bool:
     if rows > _SMALL_PROBLEM and rows > _SMALL_CLUSTER * k:
         return False
     offers = rows * rows * min(1, 3 / k)  # A point reaches about three clusters' worth of rows.
-    return (offers + _STEP_OVERHEAD) * _FEWEST_STEPS <= work
+    return (offers + _STEP_OVERHEAD * rows) * _FEWEST_STEPS <= work
 
 
 def relax(swapper: Swapper, candidates: Candidates, work: float) -> tuple[Swapper, bool]:
@@ -52,24 +55,22 @@ def relax(swapper: Swapper, candidates: Candidates, work: float) -> tuple[Swappe
     """
     matrix, k = swapper.matrix, len(swapper.best)
     market = _open_market(swapper, candidates)
-    steps = int(work / (len(market.points) + _STEP_OVERHEAD))
+    steps = int(work / (len(market.points) + _STEP_OVERHEAD * matrix.shape[1]))
     steps = min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
     # The descents get about as much work again. Each scans its shortlist a few times.
     interval = max(_STEPS_PER_DESCENT, int(steps * 4 * k * matrix.shape[1] / work))
 
     whole_numbers = (market.distances == np.rint(market.distances)).all()
-    chosen, stride = np.empty(0, np.int64), 0.0
-    for step, share in enumerate(np.geomspace(_FIRST_STEP, _LAST_STEP, steps).tolist(), 1):
-        total_fees = _adjust_fees(market, chosen, stride)
-        chosen = np.argpartition(market.earnings, -k)[-k:]
-        gap = swapper.cost - (total_fees - market.earnings[chosen].sum())
-        if gap <= max(_PROVEN * swapper.cost, 0.999 if whole_numbers else 0):
+    shares = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** (np.arange(steps) / steps)
+    bound = _take_stock(market, k)
+    for stretch in np.array_split(shares, max(1, steps // interval)):
+        enough = swapper.cost - max(_PROVEN * swapper.cost, 0.999 if whole_numbers else 0)
+        bound = _raise_bound(market, k, stretch, swapper.cost, bound, enough)
+        if bound >= enough:
             return swapper, True
-        stride = share * gap
-        if (steps - step) % interval == 0:
-            rival = Swapper(matrix, candidates.rows[chosen])
-            descend(rival, candidates.lowest(rival, -market.earnings, 2 * k + 20))
-            swapper = rival if rival.cost < swapper.cost else swapper
+        rival = Swapper(matrix, candidates.rows[market.ranking[:k]])
+        descend(rival, candidates.lowest(rival, -market.earnings, 2 * k + 20))
+        swapper = rival if rival.cost < swapper.cost else swapper
     return swapper, False
 
 
@@ -84,9 +85,11 @@ def _open_market(swapper: Swapper, candidates: Candidates) -> _Market:
         points=np.empty(starts[-1], np.uint32),
         distances=np.empty(starts[-1], np.float32),
         ceilings=nearest[2],
-        fees=np.average([service.near, service.backup], 0, [3.0, 1.0]),
+        fees=0.75 * service.near.astype(np.float64) + 0.25 * service.backup,
         direction=np.zeros(matrix.shape[1]),
         earnings=np.empty(len(rows)),
+        ranking=np.arange(len(rows)),
+        keys=np.empty(len(rows)),
     )
     _list_offers(matrix, rows, market.ceilings, starts, market.points, market.distances)
     return market
@@ -122,30 +125,53 @@ def _list_offers(
 
 
 @lean_kernel
-def _adjust_fees(market: _Market, chosen: Ints, stride: float) -> float:
-    """Raise the fees of points that `chosen` leave unserved, and lower those served twice.
+def _raise_bound(
+    market: _Market, k: int, shares: Floats, cost: float, bound: float, enough: float
+) -> float:
+    """Take a step for each of `shares` of the gap to `cost`, or until the bound is `enough`."""
+    for share in shares:
+        if bound >= enough:
+            break
+        _adjust_fees(market, k, share * (cost - bound))
+        bound = _take_stock(market, k)
+    return bound
 
-    Then update the earnings, and return the sum of the fees.
-    """
-    starts, points, distances, ceilings, fees, direction, earnings = market
+
+@spliced_kernel
+def _adjust_fees(market: _Market, k: int, stride: float) -> None:
+    """Raise the fees of points that the best k leave unserved, and lower those served twice."""
+    starts, points, distances, ceilings, fees, direction = market[:6]
     for point in range(len(fees)):
-        direction[point] = _MOMENTUM * direction[point] + (1 - _MOMENTUM) * (len(chosen) > 0)
-    for candidate in chosen:
-        for pair in range(starts[candidate], starts[candidate + 1]):
+        direction[point] = _MOMENTUM * direction[point] + (1 - _MOMENTUM)
+    for candidate in market.ranking[:k]:
+        for pair in range(np.uint64(starts[candidate]), np.uint64(starts[candidate + 1])):
             direction[points[pair]] -= (1 - _MOMENTUM) * (distances[pair] < fees[points[pair]])
-    length = total = 0.0
+    length = 0.0
     for point in range(len(fees)):
         if fees[point] >= ceilings[point]:
             direction[point] = min(direction[point], 0.0)
         length += direction[point] ** 2
+    stride /= max(length, 1e-9)
     for point in range(len(fees)):
-        moved = fees[point] + stride * direction[point] / max(length, 1e-9)
-        fees[point] = min(max(moved, 0.0), ceilings[point])
-        total += fees[point]
+        fees[point] = min(max(fees[point] + stride * direction[point], 0.0), ceilings[point])
+
+
+@lean_kernel
+def _take_stock(market: _Market, k: int) -> float:
+    """Update the earnings and the ranking, and return the bound: the fees less the best k's."""
+    starts, points, distances, _, fees, _, earnings, ranking, keys = market
     for candidate in range(len(earnings)):
         twice = 0.0
         for pair in range(np.uint64(starts[candidate]), np.uint64(starts[candidate + 1])):
             profit = fees[points[pair]] - distances[pair]
             twice += profit + abs(profit)
         earnings[candidate] = twice / 2
-    return total
+    for place in range(len(keys)):
+        keys[place] = -earnings[ranking[place]]
+    select_least(keys, ranking, k)
+    bound = 0.0
+    for point in range(len(fees)):
+        bound += fees[point]
+    for place in range(k):
+        bound += keys[place]
+    return bound

@@ -25,13 +25,14 @@ class _Budget:
 
     def bursts(self, rows: int, k: int) -> int:
         """How many bursts of annealing a walk can afford."""
-        each = 8e5 + rows * (rows / 4 + 6 * min(rows, shortlist_size(k)))
+        # The fewer the medoids, the more rows each swap concerns.
+        each = 8e5 + rows * (rows / 4 + (6 + 40 / k) * min(rows, shortlist_size(k)))
         return min(self.most_bursts, max(1, int((self.fixed + self.per_cell * rows**2) / each)))
 
 
 _BUDGETS = {
     "fast": _Budget(attempts=1, most_bursts=0, offers=0, fixed=0, per_cell=0),
-    "balanced": _Budget(attempts=2, most_bursts=8, offers=7e6, fixed=3e6, per_cell=4),
+    "balanced": _Budget(attempts=2, most_bursts=8, offers=2.5e6, fixed=3e6, per_cell=4),
     "thorough": _Budget(attempts=8, most_bursts=24, offers=3e8, fixed=1e8, per_cell=12),
 }
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel, spliced_kernel
 
 _WIDE = simd.WIDE_LANES
 _LANES = simd.VECTOR_BYTES // 8
 _ROUNDING = 1e-11  # A change below this share of the cost may be rounding error.
 _OPTIMISM = 1.0005  # Inflates screened gains by more than float32 can have lost.
 _BATCH = 6  # Points screened together, each a stream from memory.
+_UNPREDICTABLE = 24  # Among the first so many medoids, a test for a nearer one costs too much.
 _SCREEN_WIDTH = 2048
 _THREADED_CELLS = 2**21
 _COST, _CAP, _LEAST = range(3)
@@ -245,30 +246,43 @@ def _swap(matrix: Floats, service: Service, slot: int, candidate: int) -> None:
     medoids, taken, owners, near, backup, losses, _, totals = service
     leaving, medoids[slot] = medoids[slot], candidate
     taken[leaving], taken[candidate] = False, True
-    # With many medoids, a point's own row of a square matrix is the closer place to read.
-    by_point = len(matrix) == len(near) and 32 * len(medoids) > len(near)
     change = 0.0
     for block in range(0, len(near), _WIDE):
         bereft = points_below(matrix, leaving, block, backup, True)
-        hits = bereft | points_below(matrix, candidate, block, backup, False)
+        reached = points_below(matrix, candidate, block, backup, False)
+        hits = bereft | reached
         while hits:
             bit = simd.lowest_bit(hits)
             hits &= hits - 1
-            point = block + bit
-            owner, first, second = owners[point], near[point], backup[point]
+            point = np.uint64(block + bit)
+            owner, first, second = np.int64(owners[point]), near[point], backup[point]
             losses[owner] -= np.float64(second) - first
             change -= first
-            lost = bereft >> bit & 1
-            if lost:
-                first = second = np.float32(np.inf)
-            for other in range(0 if lost else slot, len(medoids) if lost else slot + 1):
-                distance = (
-                    matrix[point, medoids[other]] if by_point else matrix[medoids[other], point]
-                )
-                owner = other if distance < first else owner
-                first, second = min(first, distance), min(second, max(first, distance))
+            if reached >> bit & 1:  # The candidate is one of the point's nearest two.
+                distance = matrix[candidate, point]
+                if owner != slot:
+                    second = max(first, distance)
+                if owner == slot or distance < first:
+                    owner, first = slot, distance
+            else:
+                owner, first, second = _nearest_two(matrix, medoids, point)
             second = max(first, min(second, np.float32(totals[_CAP])))
             owners[point], near[point], backup[point] = owner, first, second
             losses[owner] += np.float64(second) - first
             change += first
     totals[_COST] += change
+
+
+@spliced_kernel
+def _nearest_two(matrix: Floats, medoids: Ints, point: Any) -> tuple[Any, Any, Any]:
+    """The position of a point's nearest medoid, and the distances to it and to the second."""
+    # With many medoids, a point's own row of a square matrix is the closer place to read.
+    by_point = len(matrix) == matrix.shape[1] and 32 * len(medoids) > len(matrix)
+    owner, first, second = np.int64(0), np.float32(np.inf), np.float32(np.inf)
+    for slot in range(len(medoids)):
+        medoid = np.uint64(medoids[slot])
+        distance = matrix[point, medoid] if by_point else matrix[medoid, point]
+        if slot < _UNPREDICTABLE or distance < second:
+            owner = slot if distance < first else owner
+            first, second = min(first, distance), min(second, max(first, distance))
+    return owner, first, second
