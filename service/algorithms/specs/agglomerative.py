@@ -106,6 +106,7 @@ SPEC = Spec(
         Trial({"linkage": "single", "k": 3}),
         Trial({"linkage": "centroid", "k": 3}),
         Trial({"linkage": "complete", "metric": "cosine", "k": 3}, rows=300, width=100),
+        Trial({"k": 3}, width=100),
         Trial({"linkage": "single", "metric": "tanimoto", "k": 3}, width=64, cells="bits"),
         # Groups this far apart are screened in float64.
         Trial({"k": 3}, rows=600, separation=1e9),

@@ -93,6 +93,8 @@ SPEC = Spec(
     trials=(
         Trial({"min_cluster_size": 15}),
         Trial({"min_cluster_size": 15, "metric": "manhattan"}),
+        Trial({"min_cluster_size": 40}, width=2),
+        Trial({"min_cluster_size": 15}, width=100),
     ),
     fit=fit,
     estimate=estimate,

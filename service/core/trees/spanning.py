@@ -9,8 +9,9 @@ from service.core.distance.matrices import condensed_matrix
 from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space, matrix_pays
 from service.core.progress import Progress, stage
 from service.core.spatial import screen as screens
+from service.core.spatial.ranks import ranked_by_tiles
 from service.core.trees.boruvka import boruvka_on_matrix, boruvka_on_screen, listed_neighbors
-from service.core.trees.cores import cores_by_search, cores_by_tiles
+from service.core.trees.cores import cores_by_search
 from service.core.trees.merges import Distinct, Merges, distinct, joined
 from service.core.trees.prim import prim
 
@@ -54,7 +55,7 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
     screen = screens.build(screens.plain_points(rows.take(order, axis=0)), tree)
     kept = listed_neighbors(rows.shape[1], core_rank)
     counts = unique.counts.take(order)
-    listed, floors = cores_by_search(screen, tree, counts, core_rank, kept, stage(progress, 0, 0.5))
+    listed, floors = cores_by_search(screen, counts, core_rank, kept, stage(progress, 0, 0.5))
     screen.points.floors[:] = floors
     first, second, heights = boruvka_on_screen(screen, listed, stage(progress, 0.5, 1))
     cores = np.zeros(len(rows))
@@ -71,7 +72,7 @@ def _by_all_pairs(unique: Distinct, core_rank: int, progress: Progress) -> tuple
     cores, split = np.zeros(space.size), 0.0
     if core_rank > 1:
         split = 0.6
-        cores = cores_by_tiles(space, unique.counts, core_rank, stage(progress, 0, split))
+        cores = ranked_by_tiles(space, unique.counts, core_rank, stage(progress, 0, split))
     connecting = stage(progress, split, 1)
     if space.code == GIVEN and np.array_equal(space.rows, given_space(space.constants).rows):
         return boruvka_on_matrix(space.constants, cores, connecting), cores
