@@ -125,6 +125,17 @@ def test_skewed_data_is_not_taken_for_clusters():
     assert not choose(np.random.default_rng(0).exponential(size=(2000, 3)))["clear"]
 
 
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_the_stragglers_of_a_long_tail_are_not_taken_for_clusters(width):
+    tables = (np.random.default_rng(seed).lognormal(size=(100, width)) for seed in range(20))
+    assert not any(choose(x, effort="fast")["clear"] for x in tables)
+
+
+def test_a_table_of_far_more_columns_than_rows_has_its_groups_found():
+    found = choose(blobs(4, 4, each=10) @ np.random.default_rng(0).normal(size=(4, 500)), k_max=8)
+    assert (found["k"], found["clear"]) == (4, True)
+
+
 def test_a_range_that_ends_too_soon_asks_for_a_wider_one():
     found = choose(blobs(9, 12), k_max=6)
     assert (found["k"], found["clear"]) == (6, False)
@@ -161,7 +172,7 @@ def test_a_choice_held_down_by_degenerate_fits_says_so_and_what_helps():
 
 
 @pytest.mark.parametrize("width", [1, 2, 16, 128])
-@pytest.mark.parametrize("model", ["kmeans", "kmedoids"])
+@pytest.mark.parametrize("model", MODELS)
 def test_the_sweep_ends_at_the_number_of_distinct_rows(model, width):
     x = np.pad(np.repeat([0.1, 4.3, 10.7], 20)[:, None], ((0, 0), (0, width - 1)))
     found = choose(x, model=model)

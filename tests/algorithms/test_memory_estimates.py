@@ -29,6 +29,7 @@ LARGE_JOBS = [
     ("hierarchical-kmeans", Trial({"branching": 3, "depth": 2}, 6_000_000, 2)),
     ("kmedoids", Trial({"k": 3}, 5_000, 2)),
     ("divisive", Trial({"k": 5}, 3_000_000, 2)),
+    ("divisive", Trial({"k": 64}, 2_000_000, 16)),
     ("threshold", Trial({"max_distance": 0.1}, 2_000_000, 2)),
     ("threshold", Trial({"max_distance": 1e-9}, 1_000_000, 4)),  # a cluster for every row
     ("mean-shift", Trial({}, 2_500_000, 2)),

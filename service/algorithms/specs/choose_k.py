@@ -23,7 +23,13 @@ from service.algorithms.roles import renumber
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.algorithms.specs import gaussian_mixture, kmeans
 from service.algorithms.specs.choose_k_curve import Curve, reference_rows
-from service.algorithms.specs.choose_k_sweeps import KMeansSweep, MedoidSweep, MixtureSweep, Sweep
+from service.algorithms.specs.choose_k_sweeps import (
+    Candidate,
+    KMeansSweep,
+    MedoidSweep,
+    MixtureSweep,
+    Sweep,
+)
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
 from service.core.choosing.criteria import KNEE_REACH
@@ -157,9 +163,7 @@ def fit(inputs: Inputs, parameters: ChooseKParameters, progress: Progress) -> Fi
         place, criterion = curve.choose()
 
     chosen, points = finished[place], curve.points()
-    doubts = _doubts(
-        parameters, points[place]["k"], curve.has_clusters(place), points[place]["cost"]
-    )
+    doubts = _doubts(parameters, curve.candidate(place), curve.has_clusters(place))
     scores, notes = _scores(inputs, parameters, chosen, points[place]["silhouette"])
     if len(curve.sample.rows) < rows:
         notes.append(_sampled(len(curve.sample.rows), rows))
@@ -179,16 +183,16 @@ def _sweep(
     return (KMeansSweep if parameters.model == "kmeans" else MixtureSweep)(inputs, parameters)
 
 
-def _doubts(parameters: ChooseKParameters, k: int, has_clusters: bool, cost: float) -> list[Notice]:
+def _doubts(parameters: ChooseKParameters, chosen: Candidate, has_clusters: bool) -> list[Notice]:
     """Why the choice is not clear, if it is not."""
-    doubts = {}
+    doubts, k = {}, chosen.k
     if not has_clusters:
         found = f"The {k:,} clusters returned are no more distinct than those of data without any"
         doubts["no_clusters"] = (
             f"{found if k > 1 else 'One cluster fits best'}. The data may have no clusters, many "
             "more than k_max, or ones that need scale or another model to show."
         )
-    if k == parameters.k_max and cost != 0:
+    if k == parameters.k_max and not chosen.is_exact:
         doubts["widen_range"] = f"The best k is the largest tried, {k:,}. Raise k_max."
     if k < parameters.k_min:
         doubts["fewer_clusters"] = f"The data has only {k:,} distinct rows. Lower k_min."

@@ -82,6 +82,8 @@ class Curve:
         elif parameters.criterion == "auto":
             by_sums = parameters.model == "kmeans" and parameters.metric == "euclidean"
             voters = ("knee", "calinski_harabasz" if by_sums else "silhouette", "gap")
+        if self.candidate(-1).is_on_points and 2 * self._ks[-1] <= self._rows:
+            return len(self._ks) - 1, voters[0]  # Singular, but the very distribution of the rows.
         votes = {voter: place for voter in voters if (place := best(voter)) is not None}
         if not votes:
             return 0, voters[0]

@@ -29,6 +29,11 @@ class Candidate:
     model: Any  # what its sweep needs to finish it
     bic: float | None = None  # where the model has a likelihood of its own
     degenerate: bool = False
+    is_on_points: bool = False  # a mixture with a component on each distinct row
+
+    @property
+    def is_exact(self) -> bool:
+        return self.cost == 0 or self.is_on_points
 
 
 class Sweep(Protocol):
@@ -102,9 +107,11 @@ class MixtureSweep:
         from service.core.choosing.sweep import sweep_centers
         from service.core.gaussian.expectation import place
         from service.core.gaussian.mixture import fit_mixture
+        from service.core.spatial.duplicates import distinct_rows
 
         x, parameters, found = self.inputs.x, self.parameters, []
         starts = sweep_centers(x, counts, parameters.effort, seed=parameters.seed)
+        points = len(distinct_rows(x)[0])
         for centers in starts:
             mixture = fit_mixture(
                 x,
@@ -118,7 +125,9 @@ class MixtureSweep:
             judged = mixture_criteria(mixture, self.inputs)
             degenerate = bool(mixture.degenerate.any()) or len(mixture.degenerate) < k
             cost = -judged["log_likelihood"]
-            found.append(Candidate(k, cost, labels, mixture, judged["bic"], degenerate))
+            found.append(
+                Candidate(k, cost, labels, mixture, judged["bic"], degenerate, k == points)
+            )
             progress((len(found) / len(starts)) ** 2)
         return found
 
@@ -130,7 +139,9 @@ class MixtureSweep:
         cost, degenerate = -own["log_likelihood"], own["degenerate"]
         if degenerate or len(own["weights"]) < candidate.k or _is_worse(cost, candidate):
             return candidate, mixture_fit(candidate.model, self.inputs)
-        return Candidate(candidate.k, cost, own["labels"], None, own["bic"]), fit
+        return replace(
+            candidate, cost=cost, labels=own["labels"], bic=own["bic"], degenerate=False
+        ), fit
 
 
 class MedoidSweep:

@@ -9,6 +9,7 @@ from service.core.distance.space import MINKOWSKI, SQUARED, Space
 from service.core.gaussian.moments import moments
 from service.core.gaussian.rank import whiten
 from service.core.projection import principal_axes, principal_coordinates
+from service.core.span import row_span
 
 _MOST_COMPONENTS = 32
 _MOST_CURVED_COMPONENTS = 8  # With more, directions cost what rows that fill a box do.
@@ -50,11 +51,15 @@ class Evidence:
 
 def _passes(points: Floats, gaps: Gaps, labels: Ints, k: int) -> bool:
     least_gap = max(_LEAST_ERRORS * gaps.errors[k - 1], _LEAST_GAP / points.shape[1])
-    return bool(gaps.values[k - 1] > least_gap) and valley_evidence(points, labels) > _LEAST_VALLEY
+    # Lone rows as clusters are the mark of a long tail, whose rows also fall into chance lumps.
+    least_valley = _LEAST_VALLEY + min(2, np.count_nonzero(np.bincount(labels) == 1))
+    return bool(gaps.values[k - 1] > least_gap and valley_evidence(points, labels) > least_valley)
 
 
 def _components(points: Floats) -> Floats:
     """Centred, uncorrelated columns that all vary, unless none does."""
+    if points.shape[1] > len(points) and (span := row_span(points)):
+        points = span.rows
     centered = points - points[0]
     centered -= centered.mean(axis=0)
     centered /= np.abs(centered).max() or 1.0

@@ -10,8 +10,10 @@ from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.sampling import Sample, all_rows, draw_evenly, sensitive_sample
 from service.core.kmeans.seeding import plus_plus
 from service.core.progress import Progress, unwatched
+from service.core.span import row_span
 
 _STEPS = 10
+_MOST_SPANNED_ROWS = 2000
 
 
 def sweep_centers(
@@ -26,10 +28,14 @@ def sweep_centers(
     lesser: Effort = "balanced" if effort == "thorough" else "fast"
     surplus = min(len(x), counts[-1] * 5 // 4 + 2)
     sample = _sample(x, surplus, BUDGETS[lesser].sample_size(surplus), np.random.default_rng(seed))
+    n, d = sample.x.shape
+    is_wide = surplus < n < min(d / 2, _MOST_SPANNED_ROWS)
+    span = row_span(sample.x) if is_wide and not spherical else None
+    rows = span.rows if span else sample.x
 
     def fit(k: int, start: Floats | None) -> tuple[Floats, Floats]:
         found = kmeans(
-            sample.x, k, effort=lesser, weights=sample.weights, spherical=spherical,
+            rows, k, effort=lesser, weights=sample.weights, spherical=spherical,
             initial_centers=start, max_iter=_STEPS, seed=seed + k,
         )  # fmt: skip
         return found.centers, np.bincount(found.labels, sample.weights)
@@ -40,7 +46,7 @@ def sweep_centers(
         if k < len(centers):
             centers, mass = fit(k, merge_down(centers, mass, k))
         if k == len(centers):
-            fitted.append(centers)
+            fitted.append(span.lift(centers) if span else centers)
         progress(len(fitted) / len(counts))
     return fitted[::-1] or [centers]
 

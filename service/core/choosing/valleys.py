@@ -29,7 +29,8 @@ def valley_evidence(points: Floats, labels: Ints) -> float:
         if apart[a, b] < np.inf
     ]
     side, valley = np.sum([(0, 0), *counts], axis=0)
-    return float((side - valley) / np.sqrt(max(1, side + valley)))
+    # A centre is put where rows are, which alone gives each side one row more than its valley.
+    return float((side - len(counts) - valley) / np.sqrt(max(1, side + valley)))
 
 
 def _side_and_valley(offsets: Floats, line: Floats, is_own: Ints) -> tuple[int, int]:
