@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
 from cachetools import LRUCache, TTLCache
@@ -45,10 +46,7 @@ class Services:
             "uploads": ThreadPoolExecutor(threads, "uploads"),
             "plots": ThreadPoolExecutor(1, "plots"),  # Matplotlib is not thread-safe.
         }
-        # This loads SciPy, which the first answers need not wait for.
-        self._core_started = asyncio.get_running_loop().run_in_executor(
-            self._pools["slow"], parallel.set_threads, machine.core_count()
-        )
+        self._core_started: asyncio.Future[None] | None = None
         self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
         self._models_lock = threading.Lock()
         self._summaries: LRUCache[str, TableSummary] = LRUCache(_CACHED_COLUMNS, _weight)
@@ -56,8 +54,6 @@ class Services:
 
     async def run(self, pool: Pool, work: Callable[[], Outcome]) -> Outcome:
         """Do blocking work off the event loop."""
-        if not self._core_started.done():
-            await asyncio.shield(self._core_started)
         return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
 
     async def stream(self, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
@@ -88,8 +84,12 @@ class Services:
         return model
 
     async def model(self, job: JobRecord) -> Model:
-        """The model of a job, which must have succeeded."""
+        """The model of a job, which must have succeeded. The core is then ready to work on it."""
         key = model_key(job)
+        if self._core_started is None:  # This loads SciPy, which most requests do without.
+            start = partial(parallel.set_threads, machine.core_count())
+            self._core_started = asyncio.ensure_future(self.run("quick", start))
+        await asyncio.shield(self._core_started)
         with self._models_lock:
             model = self._models.get(key)
         return model or await self.run("quick", lambda: self.open_model(key))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from urllib.parse import quote
 
 import click
@@ -62,7 +62,8 @@ def embedded_server(data_dir: Path, binary: str | None) -> Iterator[EmbeddedServ
     folder = data_dir / "redis"
     folder.mkdir(exist_ok=True)
     # A socket's path may be about 100 bytes long, which a data folder can exceed.
-    with (data_dir / "lock").open("w") as lock, TemporaryDirectory(dir="/tmp") as private:
+    short_folder = gettempdir() if len(os.fsencode(gettempdir())) <= 70 else "/tmp"
+    with (data_dir / "lock").open("w") as lock, TemporaryDirectory(dir=short_folder) as private:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

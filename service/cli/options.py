@@ -139,6 +139,11 @@ worker = _together(
         type=click.FloatRange(1),
         default=8.0,
     ),
+    _flag(
+        "--small-lane/--no-small-lane",
+        "Keep a second compute process, so that small jobs never wait for large ones.",
+        default=True,
+    ),
     _flag("--warm-up/--no-warm-up", "Compile every route in the background.", default=True),
     _flag(
         "--kernel-cache",

@@ -34,6 +34,7 @@ def bind(flags: Flags) -> socket.socket:
 
 def run_api(flags: Flags, listener: socket.socket) -> None:
     start_logging(flags["log_level"])
+    machine.calm_garbage_collector()
     machine.allow_many_connections()
     # Read when NumPy and SciPy are imported. Threads come from the core's own loop.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -58,6 +59,7 @@ def run_api(flags: Flags, listener: socket.socket) -> None:
 
 def run_worker(flags: Flags) -> None:
     start_logging(flags["log_level"])
+    machine.calm_garbage_collector()
     share_kernel_cache(flags)
 
     from service.store.fleet import Offer
@@ -71,6 +73,7 @@ def run_worker(flags: Flags) -> None:
             threads=flags["threads"] or machine.core_count(),
         ),
         lease_seconds=flags["lease_seconds"],
+        small_lane=flags["small_lane"],
         warm_up=flags["warm_up"],
         health_file=flags["health_file"],
         log_level=flags["log_level"],

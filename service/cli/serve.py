@@ -20,7 +20,7 @@ from service.process.tether import Tethered, python_command
 _CHECK_SECONDS = 0.5
 _WORKER_FLAGS = (
     *("redis_url", "storage_url", "cache_dir", "disk_reserve_bytes", "max_job_memory_bytes"),
-    *("log_level", "threads", "lease_seconds", "warm_up"),
+    *("log_level", "threads", "lease_seconds", "small_lane", "warm_up"),
 )
 
 _log = logging.getLogger(__name__)

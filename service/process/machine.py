@@ -48,7 +48,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def calm_garbage_collector() -> None:
-    """Call once start-up is over. What exists then lives on, and need not be searched again."""
+    """Call before the slow imports and after them. What exists by then lives on for good."""
     gc.freeze()
     gc.set_threshold(20_000)
 

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 # The command replaces the shell. A second shell waits for the end of a pipe that only the parent
 # holds open, and then sends SIGTERM to its process group, which is the command's own.
@@ -44,6 +47,13 @@ class Tethered:
 
     def terminate(self) -> None:
         self._process.terminate()
+
+    def kill_with_descendants(self) -> None:
+        if self.exit_code() is None:
+            root = psutil.Process(self.pid)
+            for process in (root, *root.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def stop(self, patience_seconds: float = 10) -> None:
         """Ask it to end, and kill it if it does not."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import orjson
 
+from service.process import machine
 from service.process.logs import start_logging
 from service.worker.messages import PULSE_SECONDS, Assignment, Report, Setup, encode
 
@@ -58,6 +59,7 @@ def main() -> None:
     inbox = sys.stdin.buffer
     setup = Setup.parse(inbox.readline())
     start_logging(setup.log_level)
+    machine.calm_garbage_collector()
 
     from service.worker.runner import Runner  # Slow, so the pulse starts first.
 

@@ -18,14 +18,22 @@ _CLAIMS: tuple[tuple[Lane, Lane], ...] = (
 
 
 class Crew:
-    def __init__(self, setup: Setup, frozen_seconds: float) -> None:
-        self.children = {lane: Child(setup, frozen_seconds, self._hand_out) for lane in LANES}
+    def __init__(self, setup: Setup, frozen_seconds: float, *, small_lane: bool = True) -> None:
+        large = Child(setup, frozen_seconds, self._hand_out)
+        small = Child(setup, frozen_seconds, self._hand_out) if small_lane else large
+        self.children: dict[Lane, Child] = {"small": small, "large": large}
         self.stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._busy: set[Child] = set()
         self._idle: set[Child] = set()  # since `replace_swollen` last looked
         self._waiting: dict[Lane, deque[asyncio.Future[Child | None]]] = {
             lane: deque() for lane in LANES
         }
+
+    async def keep(self) -> None:
+        """Keep the processes running, until cancelled."""
+        async with asyncio.TaskGroup() as keepers:
+            for child in dict.fromkeys(self.children.values()):
+                keepers.create_task(child.keep())
 
     async def until_ready(self) -> None:
         for child in self.children.values():

@@ -42,6 +42,7 @@ class Runner:
         self._open_model = lru_cache(maxsize=2)(Model.open)
         self._scratch = self._storage.new_scratch_folder()
         self._is_loaded = False
+        warmup.start_numba()
         machine.calm_garbage_collector()
 
     @contextmanager

@@ -23,8 +23,15 @@ from service.worker.messages import MORE_TO_WARM
 _log = logging.getLogger("service.worker.warmup")
 
 
+def start_numba() -> None:
+    """Do now what Numba would do for its first kernel, at the cost of a hundred small jobs."""
+    from numba.core.registry import cpu_target
+
+    cpu_target.target_context.refresh()
+
+
 def preload() -> bool:
-    """Load the first route's kernels, if they are compiled. Most of the cost is Numba's start."""
+    """Load the first route's kernels, if they are compiled."""
     spec = next(iter(CATALOG.values()))
     if is_warm := _marker(spec).exists():
         trial = spec.trials[0]
@@ -67,9 +74,9 @@ def _markers() -> Path:
 
     package = Path(__file__).parents[1]
     target = (numba.config.CPU_NAME or get_host_cpu_name(), get_host_cpu_features().flatten())
-    digest = hashlib.sha256(repr((sys.version, numba.__version__, target, package)).encode())
-    for source in sorted((package / "core").rglob("*.py")):
-        digest.update(repr((source, source.stat().st_mtime_ns)).encode())  # As Numba judges.
+    digest = hashlib.sha256(repr((sys.version, numba.__version__, target)).encode())
+    for source in sorted([*package.glob("core/**/*.py"), *package.glob("algorithms/**/*.py")]):
+        digest.update(source.read_bytes())
     return cache_root() / f"warm-{digest.hexdigest()[:16]}"
 
 

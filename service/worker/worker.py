@@ -36,6 +36,7 @@ class WorkerSettings:
     storage: StorageSettings
     offer: Offer
     lease_seconds: float
+    small_lane: bool
     warm_up: bool
     health_file: Path | None
     log_level: str
@@ -54,7 +55,7 @@ class _Worker:
         self._store = store
         self._name = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
         setup = Setup(settings.storage, settings.offer.threads, settings.log_level)
-        self._crew = Crew(setup, settings.lease_seconds)
+        self._crew = Crew(setup, settings.lease_seconds, small_lane=settings.small_lane)
 
     async def run(self) -> None:
         signalled = asyncio.Event()
@@ -63,7 +64,7 @@ class _Worker:
         async with asyncio.TaskGroup() as group:
             consumers = [group.create_task(self._consume(lane)) for lane in LANES]
             chores = [
-                *(group.create_task(child.keep()) for child in self._crew.children.values()),
+                group.create_task(self._crew.keep()),
                 group.create_task(self._crew.replace_swollen()),
                 group.create_task(self._store.keep_up()),
                 group.create_task(self._warm_up()),

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -39,7 +40,8 @@ def test_one_command_does_the_whole_job(tmp_path):
     clusters = [int(row["cluster"]) for row in csv.DictReader(rows.read_text().splitlines())]
     assert np.bincount(clusters).tolist() == [90, 75, 55, 40]
     assert report.read_text().lower().startswith("<!doctype html>")
-    assert "customers.csv" in report.read_text()
+    assert "clustering-service run kmeans customers.csv" in report.read_text()
+    assert "127.0.0.1" not in report.read_text()
 
 
 def test_it_is_a_filter_from_standard_input_to_standard_output(service):
@@ -95,6 +97,15 @@ def test_a_failed_job_exits_with_its_message(service):
     outcome = run(*arguments, stdin="a,b\n1,2\n0,0\n3,1\n")
     assert outcome.returncode == 1
     assert "row 1" in outcome.stderr
+
+
+def test_a_wrong_url_is_named():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"127.0.0.1:{unheard.getsockname()[1]}"
+        outcome = run(*SEGMENTS, "--url", url)
+    assert outcome.returncode == 1
+    assert f"No answer from http://{url}" in outcome.stderr
 
 
 def test_the_input_is_never_overwritten(tmp_path):

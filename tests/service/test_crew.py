@@ -9,7 +9,7 @@ def test_processes_are_lent_by_lane_and_replaced_only_when_idle(tmp_path):
     async def check():
         crew = Crew(Setup(StorageSettings(str(tmp_path), "", None), 1, "error"), frozen_seconds=60)
         small, large = crew.children["small"], crew.children["large"]
-        chores = [asyncio.create_task(child.keep()) for child in (small, large)]
+        chores = [asyncio.create_task(crew.keep())]
         await crew.until_ready()
         async with crew.borrow("small") as first, crew.borrow("small") as second:
             assert (first, second) == (small, large)

@@ -62,6 +62,7 @@ def test_a_missing_server_says_what_to_install():
     ("module", "heavy"),
     [
         ("service.cli.main", {"numpy", "pydantic", "httpx", "redis"}),
+        ("service.cli.run.client", {"numpy", "pydantic", "httpx", "redis"}),
         ("service.worker.worker", {"numpy", "fastapi"}),
         ("service.api.server", {"numba", "matplotlib", "duckdb"}),
     ],

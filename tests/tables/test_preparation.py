@@ -177,7 +177,7 @@ def test_large_features_stay_within_the_memory_estimate(plan, tmp_path, request_
     features = prepare(table, made, tmp_path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= made.memory_bytes + made.sorting_bytes
+    assert peak <= made.memory_bytes + made.passing_bytes
     assert features.x.shape == (399_600, made.width) and features.x.flags.writeable
     np.testing.assert_allclose(
         features.preparation.restore(features.x)[:, -1], x[features.rows, -1]

@@ -53,7 +53,7 @@ def admit(
     if spec.reuses_preparation:
         plan = None
         preparation = sources["job_id"].preparation
-        width = len(preparation.features)
+        width = len(preparation.offset)
         shape = Shape(summary.rows, width, 8, preparation.encoding, summary, sources)
         preparing_bytes = preparation.memory_bytes(summary.rows)
     else:
@@ -78,7 +78,7 @@ def admit(
             f"{_size(memory_bytes)} of memory, and a job may use {_size(limits.memory_bytes)}. "
             f"Instead, {estimate.alternative}.",
         )
-    prepared_bytes = preparing_bytes + (plan.sorting_bytes if plan else 0)
+    prepared_bytes = preparing_bytes + (plan.passing_bytes if plan else 0)
     work = estimate.seconds + prepared_bytes * _PREPARING_SECONDS_PER_BYTE
     warnings = plan.warnings if plan else []
     if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
@@ -89,12 +89,12 @@ def admit(
 def _peak_of_steps(
     estimate: Estimate, shape: Shape, parameters: JobParameters, plan: FeaturePlan | None
 ) -> int:
-    """Sorting, fitting and finishing each run in the memory that the step before has freed."""
+    """Preparing, fitting and finishing each run in the memory that the step before has freed."""
     rows = shape.rows if estimate.has_row_results else 0
-    sorting = plan.sorting_bytes if plan else 0
-    peak = max(sorting, int(estimate.memory_bytes), _FINISHING_BYTES_PER_ROW * rows)
-    spreading = _SPREADING_BYTES_PER_ROW * rows if parameters.missing == "drop" else 0
-    return peak + spreading + _FINISHING_BYTES
+    spreading = _SPREADING_BYTES_PER_ROW if parameters.missing == "drop" else 0
+    finishing = (_FINISHING_BYTES_PER_ROW + spreading) * rows
+    passing = plan.passing_bytes if plan else 0
+    return max(passing, int(estimate.memory_bytes), finishing) + _FINISHING_BYTES
 
 
 def check_against(spec: Spec[Any], shape: Shape, parameters: JobParameters) -> JobParameters:

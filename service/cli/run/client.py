@@ -9,20 +9,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
-import httpx
 from rich.console import Console
 from rich.progress import Progress
 
-from service.cli.launcher import LaunchError, temporary_service
+from service.cli.run.calls import CHUNK_BYTES, Calls, NoAnswerError, RefusedError
 from service.cli.run.summary import printable, show_summary, shows_normal
 
 Job = dict[str, Any]
 
-_CHUNK_BYTES = 2**20
 _UNFINISHED = ("queued", "running")
 _OUTAGE_SECONDS = 60
 _PATH_OF_OUTPUT = {"report": "report", "output": "rows.csv", "newick": "dendrogram.nwk"}
@@ -41,22 +40,14 @@ class Order:
     as_json: bool
 
 
-class RefusedError(click.ClickException):
-    """The service answered with a problem."""
-
-    def __init__(self, problem: dict[str, Any]) -> None:
-        super().__init__(printable(problem["detail"]))
-        self.problem = problem
-
-
 def carry_out(order: Order, url: str | None, api_key: str | None) -> None:
     """Do the whole job, on the service at `url` or else on a temporary one."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     messages = Console(stderr=True)
     try:
-        with _connected(url, api_key, messages) as client:
-            job = _run_job(client, order, messages)
-            _deliver(client, job, order, messages, is_kept=url is not None)
+        with _connected(url, api_key, messages) as calls:
+            job = _run_job(calls, order, messages)
+            _deliver(calls, job, order, messages, is_kept=url is not None)
     except KeyboardInterrupt:
         messages.print("Interrupted.")
         sys.exit(_INTERRUPTED)
@@ -64,106 +55,89 @@ def carry_out(order: Order, url: str | None, api_key: str | None) -> None:
         if order.as_json:
             click.echo(json.dumps(refusal.problem))
         raise
-    except (httpx.TransportError, httpx.InvalidURL) as error:
-        raise click.ClickException(f"No answer from {url or 'the service'}: {error}") from error
-    except (LaunchError, OSError) as error:
+    except OSError as error:
         raise click.ClickException(str(error)) from error
 
 
 @contextmanager
-def _connected(url: str | None, api_key: str | None, messages: Console) -> Iterator[httpx.Client]:
-    with ExitStack() as stack:
-        if url is None:
-            with messages.status("Starting a temporary service"):
-                client = stack.enter_context(temporary_service()).client
-        else:
-            headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-            base_url = url if "://" in url else f"http://{url}"
-            client = stack.enter_context(httpx.Client(base_url=base_url, headers=headers))
-        client.timeout = httpx.Timeout(None, connect=10)  # Parsing a large upload takes minutes.
-        client.event_hooks = {"response": [_raise_problem]}
-        yield client
-
-
-def _raise_problem(response: httpx.Response) -> None:
-    if response.is_success:
+def _connected(url: str | None, api_key: str | None, messages: Console) -> Iterator[Calls]:
+    if url is not None:
+        calls = Calls(url, api_key, by_proxy=True)
+        calls.json("GET", "/v1/jobs?limit=1", timeout=10)  # Before an upload that may be long.
+        yield calls
         return
-    if "problem+json" in response.headers.get("content-type", ""):
-        raise RefusedError(json.loads(response.read()))
-    detail = f"{response.url} answered {response.status_code}. Check --url."
-    raise RefusedError({"status": response.status_code, "detail": detail})
+    from service.cli.launcher import listening_service
+
+    with ExitStack() as stack:
+        with messages.status("Starting a temporary service"):
+            service = stack.enter_context(listening_service("--no-small-lane"))
+        yield Calls(service.url)  # The file is read while the worker still starts.
 
 
-def _run_job(client: httpx.Client, order: Order, messages: Console) -> Job:
+def _run_job(calls: Calls, order: Order, messages: Console) -> Job:
     """The ended job. If this is interrupted or refused, nothing of it stays on the service."""
     body = dict(order.body)
     bars = Progress(console=messages, transient=True, disable=not messages.is_terminal)
     with bars, ExitStack() as undo:
         if order.file is not None:
             query = order.reading | {name: body[name] for name in body.keys() & {"ttl_seconds"}}
-            body["dataset_id"] = _upload(client, order.file, query, bars)
-            undo.callback(_try, client, "DELETE", f"/v1/datasets/{body['dataset_id']}")
-        # Not httpx's own encoder, so that the service can name a value that is not finite.
-        links = client.post(
-            f"/v1/{order.algorithm}",
-            content=json.dumps(body),
-            headers={"Content-Type": "application/json"},
-        ).json()["links"]
+            body["dataset_id"] = _upload(calls, order.file, query, bars)
+            undo.callback(_try, calls, "DELETE", f"/v1/datasets/{body['dataset_id']}")
+        links = calls.json("POST", f"/v1/{order.algorithm}", body=json.dumps(body).encode())[
+            "links"
+        ]
         if "cancel" in links:
-            undo.callback(_try, client, "POST", links["cancel"])
-            _follow(client, links["events"], order.algorithm, bars)
+            undo.callback(_try, calls, "POST", links["cancel"])
+            _follow(calls, links["events"], order.algorithm, bars)
         undo.pop_all()
-    job: Job = client.get(links["job"], params={"arrays": order.as_json}).json()
+    job = calls.json("GET", links["job"], query={"arrays": order.as_json})
     if not order.as_json and shows_normal(job):
-        job = client.get(links["job"]).json()
+        job = calls.json("GET", links["job"])
     return job
 
 
-def _upload(client: httpx.Client, file: BinaryIO, query: dict[str, Any], bars: Progress) -> str:
+def _upload(calls: Calls, file: BinaryIO, query: dict[str, Any], bars: Progress) -> str:
     bar = bars.add_task("Uploading", total=os.fstat(file.fileno()).st_size or None)
 
     def chunks() -> Iterator[bytes]:
-        for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+        for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
             yield chunk
             bars.advance(bar, len(chunk))
         bars.update(bar, description="Reading the table")
 
-    dataset = client.post("/v1/datasets", params=query, content=chunks()).json()
+    dataset = calls.json("POST", "/v1/datasets", query=query, body=chunks())
     bars.remove_task(bar)
     return str(dataset["id"])
 
 
-def _follow(client: httpx.Client, events_url: str, algorithm: str, bars: Progress) -> None:
+def _follow(calls: Calls, events_url: str, algorithm: str, bars: Progress) -> None:
     """Show the job's progress until it ends, even across a restart of the API."""
     bar, last_heard = bars.add_task("Queued", total=1), time.monotonic()
     while time.monotonic() - last_heard < _OUTAGE_SECONDS:
         try:
-            with client.stream("GET", events_url, timeout=_OUTAGE_SECONDS / 2) as events:
-                for line in events.iter_lines():
-                    last_heard = time.monotonic()
-                    if line.startswith("data:"):
-                        event = json.loads(line.removeprefix("data:"))
-                        if event["status"] not in _UNFINISHED:
-                            return
-                        label = f"{algorithm}: {event['status']}"
-                        bars.update(bar, completed=event["progress"], description=label)
+            for line in calls.lines(events_url, timeout=_OUTAGE_SECONDS / 2):
+                last_heard = time.monotonic()
+                if line.startswith(b"data:") and line.endswith(b"\n"):
+                    event = json.loads(line.removeprefix(b"data:"))
+                    if event["status"] not in _UNFINISHED:
+                        return
+                    label = f"{algorithm}: {event['status']}"
+                    bars.update(bar, completed=event["progress"], description=label)
         except RefusedError as refusal:
-            if refusal.problem["status"] < httpx.codes.INTERNAL_SERVER_ERROR:
+            if refusal.problem["status"] < HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise
-        except httpx.TransportError:
+        except NoAnswerError:
             pass
         time.sleep(0.5)
     raise click.ClickException(f"The service has been silent for {_OUTAGE_SECONDS} seconds.")
 
 
-def _try(client: httpx.Client, method: str, url: str) -> None:
-    with suppress(RefusedError, httpx.TransportError):
-        client.request(method, url, timeout=5)
+def _try(calls: Calls, method: str, url: str) -> None:
+    with suppress(RefusedError, NoAnswerError):
+        calls.json(method, url, timeout=5)
 
 
-def _deliver(
-    client: httpx.Client, job: Job, order: Order, messages: Console, is_kept: bool
-) -> None:
+def _deliver(calls: Calls, job: Job, order: Order, messages: Console, is_kept: bool) -> None:
     if order.as_json:
         click.echo(json.dumps(job))
     if job["status"] != "succeeded":
@@ -177,8 +151,14 @@ def _deliver(
 
     for name, path in _PATH_OF_OUTPUT.items():
         if name in order.outputs:
-            with client.stream("GET", f"{job['links']['job']}/{path}") as answer:
-                _write(answer.iter_bytes(), order.outputs[name])
+            # A temporary service's URL is of no use to a report's reader.
+            is_local = name == "report" and not is_kept and order.file is not None
+            query = {"local_file": _name_of(order.file)} if is_local else {}
+            _write(calls.chunks(f"{job['links']['job']}/{path}", query), order.outputs[name])
+
+
+def _name_of(file: Any) -> str:
+    return "-" if file.name == "<stdin>" else Path(file.name).name
 
 
 def _write(chunks: Iterator[bytes], target: Path) -> None:

@@ -41,9 +41,9 @@ class FeaturePlan:
     has too many values to have been counted."""
     itemsize: int
     memory_bytes: int
-    """The private memory that `prepare` needs, besides `sorting_bytes`."""
+    """The private memory that `prepare` needs, besides `passing_bytes`."""
     warnings: list[Notice]
-    sorting_bytes: int = 0
+    passing_bytes: int = 0
     """What it frees again before the fit, such as the room to sort values in."""
     categories: list[str] = field(default_factory=list)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
@@ -100,7 +100,7 @@ def plan_features(
         itemsize=itemsize,
         memory_bytes=lasting_bytes(selection, width, encoding == "bits", parameters),
         warnings=warnings,
-        sorting_bytes=passing_bytes(selection, width, parameters, weight_column is not None),
+        passing_bytes=passing_bytes(selection, width, parameters, weight_column is not None),
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},
