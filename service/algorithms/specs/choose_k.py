@@ -126,10 +126,13 @@ def estimate(shape: Shape, parameters: ChooseKParameters) -> Estimate:
     one = _model_estimate(shape, parameters, k)
     sampled, compared = min(n, max(parameters.sample_size, 2 * k)), reference_rows(n, k)
     silhouettes = 8 * min(2**24, sampled * sum(counts)) + 56 * sampled * len(counts)
-    silhouettes += space_bytes(replace(shape, rows=sampled), parameters, copies=4)
-    gaps = compared * (24 * d + 8000 if shape.encoding == "numeric" else 20_000)
+    silhouettes += space_bytes(sample := replace(shape, rows=sampled), parameters, copies=3)
+    gaps = compared * (20 * d + 8000 if shape.encoding == "numeric" else 20_000)
     scatter = 80 * d * d if shape.encoding == "numeric" and d <= MOST_SCATTER_COLUMNS else 0
-    memory = one.memory_bytes + max(silhouettes, gaps, scatter)
+    judging, kept = max(silhouettes, gaps, scatter), space_bytes(sample, parameters, copies=1)
+    # Medoids keep their matrix while the candidates are judged; other models, only a result.
+    held = one.memory_bytes if parameters.model == "kmedoids" else 20 * n
+    memory = max(one.memory_bytes + kept, held + judging)
     memory += n * (12 + len(counts) * (1 if k < 256 else 2)) + 8 * d * sum(counts)
     if parameters.covariance_type in ("full", "tied"):
         memory += 24 * (d + 16) ** 2 * sum(counts)

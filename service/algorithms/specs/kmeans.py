@@ -102,7 +102,10 @@ def estimate(shape: Shape, parameters: KMeansParameters) -> Estimate:
     if parameters.metric == "cosine":
         memory += n * d * shape.itemsize
     if parameters.weight_column is not None:
-        memory += 24 * n
+        # The search copies the rows that have any weight.
+        searched = BUDGETS[effort].searched_rows(n, k) if effort in BUDGETS else 0
+        has_zeros = not shape.column(parameters.weight_column).min
+        memory += 24 * n + has_zeros * searched * d * shape.itemsize
     if parameters.history:
         memory += 48 * k * d * min(parameters.max_iter or MAX_ITER, MAX_ITER)
     return Estimate(memory, seconds(n, d, k, effort), "use a smaller k, or hierarchical-kmeans")

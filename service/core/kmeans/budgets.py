@@ -11,6 +11,9 @@ Effort: TypeAlias = Literal["balanced", "fast", "thorough", "plain"]
 MAX_ITER = 300
 BOUND_BYTES = 512 << 20
 """The most that Lloyd's lower bounds take, beyond one for each row."""
+SUMMED_ROWS = 32
+"""The most rows that go into each row of a summary."""
+_MOST_SWAPPED_ROWS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,10 @@ class Budget:
         """What swaps may spend on each of two threads."""
         return self.swap_work * min(4, 1 + k / 40)
 
+    def searched_rows(self, n: int, k: int) -> int:
+        """All rows, unless a sample saves half of them."""
+        return n if n <= 2 * self.sample_size(k) else self.sample_size(k)
+
     def search_work(self, n: int, d: int, k: int) -> float:
         """What breathing may spend. Rows far beyond the sample's number buy no more."""
         return self.passes * pass_work(min(n, 6 * self.sample_size(k)), d, k)
@@ -50,6 +57,21 @@ BUDGETS = {
 def pass_work(n: int, d: int, k: int) -> float:
     """The work of labelling `n` rows afresh and summing them."""
     return n * (k * (d + 6) / 40 + d / 2 + 25)
+
+
+def swap_work(n: int, d: int, k: int) -> float:
+    """The work of a typical swap."""
+    return n * (25 + 2.0 * d) + 20 * k * d
+
+
+def swaps_per_center(n: int, d: int, k: int, work: float) -> float:
+    """How many swaps this work buys. Very many rows are never swapped."""
+    return work / swap_work(n, d, k) / k if n <= _MOST_SWAPPED_ROWS else 0
+
+
+def most_summary_rows(n: int, k: int) -> int:
+    """The size of the largest summary of `n` rows that helps to place `k` centres."""
+    return min(n // 4, 512, 16 * k + 64)
 
 
 def bounds_every_center(n: int, d: int, k: int) -> bool:
@@ -71,16 +93,22 @@ def seconds(n: int, d: int, k: int, effort: Effort) -> float:
 
 def fits_at_once(n: int, d: int) -> int:
     """How many independent fits may run side by side. A large one has all threads to itself."""
-    return 1 if n * (d + 8) > 2**23 else 8
+    return next((count for count in (8, 4, 2) if count * n * (d + 8) <= 2**24), 1)
 
 
 def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     """The most that a fit allocates."""
     per_row = k + 4 if bounds_every_center(n, d, k) else k // max(32, 2048 // d) + 1
     bounds = 0 if effort == "fast" else min(BOUND_BYTES, 4 * n * per_row)
-    center_copies = 14 + min(16, n // (32 * k))
-    total = 32 * n + bounds + center_copies * 8 * k * (d + 3) + 2**24
-    if budget := BUDGETS.get(effort):
-        searched = min(n, 2 * budget.sample_size(k))
-        total += 100 * n if d == 1 else searched * (160 + d * itemsize)
+    center_copies = 10 + min(16, n // (32 * k))
+    total = 32 * n + bounds + center_copies * 8 * k * (d + 3) + 2**22
+    if not (budget := BUDGETS.get(effort)):
+        return total
+    if d == 1:
+        return total + 100 * n
+    searched = budget.searched_rows(n, k)
+    part = min(searched, max(searched // 3, 8 * k, SUMMED_ROWS * most_summary_rows(searched, k)))
+    total += 160 * searched + (part + searched * (searched < n)) * d * itemsize
+    if swaps_per_center(searched, d, k, budget.swapping_work(k)) >= 1:
+        total += 8 * searched * d * (itemsize < 8) + 2**22 * budget.chains
     return total

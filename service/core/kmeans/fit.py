@@ -105,8 +105,8 @@ def _search(
     label_rows: Callable[[Floats], Lloyd], random: np.random.Generator, progress: Progress,
 ) -> Lloyd:  # fmt: skip
     """Search, and label all rows. If that shows a sample to have missed far rows, search again."""
-    size, work = budget.sample_size(k), budget.search_work(len(x), x.shape[1], k)
-    rows = draw_evenly(len(x), weights, size, random) if len(x) > 2 * size else None
+    size, work = budget.searched_rows(len(x), k), budget.search_work(len(x), x.shape[1], k)
+    rows = draw_evenly(len(x), weights, size, random) if size < len(x) else None
     sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
     if centers is not None:
         centers = np.array(centers, np.float64, order="C")
@@ -116,6 +116,7 @@ def _search(
     if rows is None:
         return label_rows(centers)
 
+    del sample
     # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
     lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
     if not _missed_far_rows(lloyd, weights, rows):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans.budgets import pass_work
+from service.core.kmeans.budgets import SUMMED_ROWS, pass_work
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.totals import Totals
@@ -13,7 +13,7 @@ from service.core.spatial.duplicates import distinct_rows
 
 _BLOCK_ROWS = 2**18
 _CHEAP_COPY_VALUES = 2**19
-_SEEDED_ROWS, _SUMMED_ROWS = 8, 32  # for each row of a summary
+_SEEDED_ROWS = 8  # for each row of a summary
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,7 +69,7 @@ def sensitive_sample(
 
 def summary_work(n: int, d: int, size: int) -> float:
     """The work of `summarize`."""
-    rows = min(n, _SUMMED_ROWS * size) + 2 * min(n, _SEEDED_ROWS * size)
+    rows = min(n, SUMMED_ROWS * size) + 2 * min(n, _SEEDED_ROWS * size)
     return pass_work(rows, d, size) + 0.2 * size * size * d
 
 
@@ -85,7 +85,7 @@ def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
 
     x, weights = thinned(_SEEDED_ROWS * size)
     seeds = x[plus_plus(x, weights, size, random)].astype(np.float64)
-    x, weights = thinned(_SUMMED_ROWS * size)
+    x, weights = thinned(SUMMED_ROWS * size)
     totals = Totals(x, weights, seeds, nearest_centers(x, seeds).labels)
     return all_rows(totals.means(), totals.mass)
 
@@ -93,6 +93,6 @@ def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
 def _sample(x: Floats, weights: Floats) -> Sample:
     """Equal rows become one heavier row, which a single-row move can then shift as a whole."""
     firsts, places = distinct_rows(x)
-    if len(firsts) < (len(x) if x.size < _CHEAP_COPY_VALUES else 0.8 * len(x)):
+    if len(firsts) < (len(x) if x.size < _CHEAP_COPY_VALUES else len(x) / 3):
         x, weights = x.take(firsts, axis=0), np.bincount(places, weights)
     return Sample(x, weights * (len(x) / weights.sum()))

@@ -10,20 +10,24 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.breathing import FIRST_DEPTH, breathe, breathe_once, descend, draft_around
-from service.core.kmeans.budgets import Budget, pass_work
+from service.core.kmeans.budgets import (
+    Budget,
+    most_summary_rows,
+    pass_work,
+    swap_work,
+    swaps_per_center,
+)
 from service.core.kmeans.hartigan import WORK, Draft
 from service.core.kmeans.sampling import Sample, draw_evenly, even_sample, summarize, summary_work
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.small import SmallFit
-from service.core.kmeans.swaps import swap_search, swap_work
+from service.core.kmeans.swaps import swap_search
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 
-_SUMMARY_ROWS = 512
 _SUMMARY_ROWS_PER_CENTER = 8
 _AMPLE_SWAPS_PER_CENTER = 4  # With so many, breathing adds nothing.
 _USEFUL_SWAPS_PER_CENTER = 1
-_MOST_SWAPPED_ROWS = 20_000
 _CANDIDATES = 2  # for each centre of a chain's start
 _BREATHING_SHARE = 0.6  # The rest of the work settles what it found.
 _FEW_PASSES = 3  # With less work than this, the search is hasty.
@@ -45,8 +49,7 @@ def search(
     if k == 1:
         return draft_around(sample, sample.x[:1].astype(np.float64)).centers
     spare = budget.swapping_work(k)
-    round_work = k * swap_work(n, d, k) if n <= _MOST_SWAPPED_ROWS else np.inf  # a swap per centre
-    if spare >= _AMPLE_SWAPS_PER_CENTER * round_work:
+    if swaps_per_center(n, d, k, spare) >= _AMPLE_SWAPS_PER_CENTER:
         return _swap(sample, k, centers, budget, spare, random, progress)
 
     work += min(spare / 2, 20 * work)
@@ -60,7 +63,7 @@ def search(
     breathing = stage(progress, 0, _BREATHING_SHARE)
     draft = breathe(sample, draft, _BREATHING_SHARE * work, budget.patience, random, breathing)
     spare -= draft.ledger[WORK]
-    if spare >= _USEFUL_SWAPS_PER_CENTER * round_work:
+    if swaps_per_center(n, d, k, spare) >= _USEFUL_SWAPS_PER_CENTER:
         swapping = stage(progress, _BREATHING_SHARE, 1)
         return _swap(sample, k, draft.centers, budget, spare, random, swapping)
     return descend(sample, draft, budget.tol / 10, work).centers
@@ -68,7 +71,7 @@ def search(
 
 def _summary_rows(n: int, d: int, k: int, work: float) -> int:
     """The size of the largest useful summary that this work buys; 0 if there is none."""
-    rows = min(n // 4, _SUMMARY_ROWS, 2 * _SUMMARY_ROWS_PER_CENTER * k + 64)
+    rows = most_summary_rows(n, k)
     while rows and summary_work(n, d, rows) > work:
         rows = rows * 3 // 4
     return rows if rows >= _SUMMARY_ROWS_PER_CENTER * k else 0

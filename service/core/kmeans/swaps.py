@@ -39,11 +39,6 @@ class _Scratch(NamedTuple):
     worth: Floats  # (k,) about what the loss of each centre would cost
 
 
-def swap_work(n: int, d: int, k: int) -> float:
-    """The work of a typical swap."""
-    return n * (25 + 2.0 * d) + 20 * k * d
-
-
 def swap_search(
     x: Floats, weights: Floats, start: Draft, swaps: int, work: float, random: np.random.Generator
 ) -> Draft:
