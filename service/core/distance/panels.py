@@ -167,13 +167,26 @@ def _minkowski(
 ) -> None:
     """Store a panel's distances. Differences are over their largest, so no power overflows."""
     simd.store(out, target, _chebyshev(rows, row, panels, source))
+    whole = int(p) if p < 16 and p == np.floor(p) else 0
     for lane in range(0, PANEL, _LANES):
         largest, total = simd.load(out, target + lane), simd.splat(0.0)
         shrink = simd.splat(1.0) / simd.maximum(largest, simd.splat(1e-300))
         for column in range(rows.shape[1]):
             others = simd.load(panels, source + column * PANEL + lane)
-            total = total + power(simd.absolute(simd.splat(rows[row, column]) - others) * shrink, p)
+            gaps = simd.absolute(simd.splat(rows[row, column]) - others) * shrink
+            total = total + (_whole_power(gaps, whole) if whole else power(gaps, p))
         simd.store(out, target + lane, largest * power(total, 1 / p))
+
+
+@inline_kernel
+def _whole_power(base: Any, exponent: int) -> Any:
+    """`base ** exponent` for an exponent from 1 to 15, by squaring: far quicker than `power`."""
+    product = base if exponent & 1 else simd.splat(1.0)
+    for bit in range(1, 4):
+        base = base * base
+        if exponent >> bit & 1:
+            product = product * base
+    return product
 
 
 @inline_kernel

@@ -255,7 +255,7 @@ def _swap(matrix: Floats, service: Service, slot: int, candidate: int) -> None:
             bit = simd.lowest_bit(hits)
             hits &= hits - 1
             point = np.uint64(block + bit)
-            owner, first, second = np.int64(owners[point]), near[point], backup[point]
+            owner, first, second = int(owners[point]), near[point], backup[point]
             losses[owner] -= np.float64(second) - first
             change -= first
             if reached >> bit & 1:  # The candidate is one of the point's nearest two.
@@ -278,7 +278,7 @@ def _nearest_two(matrix: Floats, medoids: Ints, point: Any) -> tuple[Any, Any, A
     """The position of a point's nearest medoid, and the distances to it and to the second."""
     # With many medoids, a point's own row of a square matrix is the closer place to read.
     by_point = len(matrix) == matrix.shape[1] and 32 * len(medoids) > len(matrix)
-    owner, first, second = np.int64(0), np.float32(np.inf), np.float32(np.inf)
+    owner, first, second = 0, np.float32(np.inf), np.float32(np.inf)
     for slot in range(len(medoids)):
         medoid = np.uint64(medoids[slot])
         distance = matrix[point, medoid] if by_point else matrix[medoid, point]

@@ -6,13 +6,14 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
-from service.core.distance.space import Space
+from service.core.distance.space import MINKOWSKI, Space
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 from service.core.trees.merges import Merges, empty_merges
 
 _SHARED_VALUES = 2**19  # A step that reads this many values is worth sharing among threads.
+_MINKOWSKI_DEARNESS = 6  # One of its values costs at least as much as this many others.
 
 
 class _Outside(NamedTuple):
@@ -35,11 +36,12 @@ def prim(space: Space, cores: Floats, progress: Progress) -> Merges:
     rows = np.arange(1, size, dtype=np.int32)
     costs, sources = np.full(size - 1, np.inf), np.zeros(size - 1)
     edges, newest = empty_merges(size - 1), 0
+    dearness = _MINKOWSKI_DEARNESS if space.code == MINKOWSKI else 1
     while len(rows):
         outside = _packed(space, rows, cores.take(rows), costs, sources)
         first = size - 1 - len(rows)
         last = first + min(len(rows), max(256, len(rows) // 16))
-        if outside.panels.size < _SHARED_VALUES:
+        if outside.panels.size * dearness < _SHARED_VALUES:
             newest = _grow(space, cores, outside, edges, newest, first, last)
         else:
             for edge in range(first, last):

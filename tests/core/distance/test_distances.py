@@ -41,7 +41,9 @@ def test_metrics_agree_with_scipy(metric, shape):
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.integers(2, 70), st.integers(1, 9), st.floats(1, 30), st.integers(-5, 5))
+@given(
+    st.integers(2, 70), st.integers(1, 9), st.floats(1, 30) | st.integers(3, 17), st.integers(-5, 5)
+)
 def test_minkowski_agrees_with_scipy(rows, width, p, magnitude):
     x = np.random.default_rng(rows).normal(size=(rows, width)).round(1) * 10.0**magnitude
     np.testing.assert_allclose(distances("minkowski", x, p=p), pdist(x, "minkowski", p=p), 1e-13)
