@@ -227,3 +227,16 @@ def test_a_file_of_mixed_encodings_still_gives_its_numbers(upload):
 def test_a_wide_file(upload, width):
     x = np.random.default_rng(0).integers(0, 1000, size=(4, width))
     np.testing.assert_array_equal(upload(written(x.tolist())).matrix, x)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("sign", "€°½±")
+def test_signs_among_digits_do_not_mislead_the_encoding(upload, encoding, sign):
+    table = upload(f"name,size\na{sign}0,0.5\na{sign}1,1.5\n".encode(encoding))
+    assert table.texts("name") == [f"a{sign}0", f"a{sign}1"]
+
+
+def test_a_line_break_in_a_cell_survives_wherever_it_falls_in_a_long_file(upload):
+    # Each row has 16 bytes, and the first makes every multiple of 16 fall between CR and LF.
+    table = upload(b"a,b,c\r\n1,xxxxx,\r\n" + b'1,"ab\r\ncde",20\r\n' * 140_000)
+    assert table.column("b").distinct == 2

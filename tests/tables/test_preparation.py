@@ -323,3 +323,8 @@ def test_fingerprints_that_are_ambiguous_or_misspelled_are_named(upload, fit, re
 )
 def test_ragged_or_empty_data_is_named(refusal, rows, place):
     assert place in refusal("invalid_rows", data, rows)
+
+
+def test_names_that_a_model_could_not_hold_are_refused(upload, fit, refusal):
+    table = upload("note,size\n" + "".join(f"{'word ' * 20_000}{n},{n}\n" for n in range(130)))
+    assert "free text" in refusal("features_too_large", fit, table, columns=["note"])

@@ -66,6 +66,7 @@ class Recipe:
         one_hot = self.categories if self.one_hot else {}
         return self.sizes | {name: len(levels) for name, levels in one_hot.items()}
 
+    @cached_property
     def feature_names(self) -> list[str]:
         if not self._wide_columns():
             return self.columns

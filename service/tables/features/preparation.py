@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy, Scale
@@ -39,6 +40,8 @@ from service.tables.statistics import (
 )
 from service.tables.table import Table
 
+_MOST_NAME_BYTES = 12_000_000  # Escaping may double them.
+
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
@@ -58,9 +61,9 @@ class Preparation:
     missing_values: tuple[str, ...] = ()
     id_column: str | None = None
 
-    @cached_property
+    @property
     def features(self) -> list[str]:
-        return self.recipe.feature_names()
+        return self.recipe.feature_names
 
     @property
     def bit_count(self) -> int:
@@ -258,6 +261,7 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
         table_width=len(arrays.names),
         positions=None if in_feature_order else positions.tolist(),
     )
+    _check_name_lengths(recipe)
     width = int(recipe.widths.sum())
     categorical = np.zeros(width, bool)
     if plan.encoding == "mixed":
@@ -274,6 +278,17 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
         missing_values=table.markers.texts,
         id_column=plan.id_column,
     )
+
+
+def _check_name_lengths(recipe: Recipe) -> None:
+    """A model's header holds each name up to three times, and safetensors reads 100 MB of it."""
+    size = len(orjson.dumps([recipe.feature_names, recipe.categories]))
+    if size > _MOST_NAME_BYTES:
+        raise ProblemError(
+            "features_too_large",
+            f"The names of the columns and of their categories take {size:,} bytes, and a model "
+            f"holds {_MOST_NAME_BYTES:,}. Leave free text out of `columns`, or shorten the names.",
+        )
 
 
 def _pack(words: int, features: list[str], block: Array) -> Array:

@@ -2,11 +2,10 @@
 
 import codecs
 import csv
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from operator import length_hint
 from pathlib import Path
 from typing import Any, TextIO
@@ -27,6 +26,7 @@ from service.tables.parsing.sheet import Sheet, Source
 
 _HEAD_CHARACTERS = 1 << 19
 _FEWEST_HEAD_LINES = 8
+_SCANNED_BYTES = 1 << 18
 _WIDEST_FOR_ARROW = 16384  # it reserves a whole block of memory for each column
 
 
@@ -41,7 +41,7 @@ def read_delimited(source: Source) -> Sheet:
         first_line = starts[layout.start]
         sheet = None
         if not dialect.padded_quotes and layout.width <= _WIDEST_FOR_ARROW:
-            sheet = _read_regular(source, dialect, layout, head[:first_line], max(map(len, head)))
+            sheet = _read_regular(source, dialect, layout, head, first_line)
         if sheet is None:
             file.seek(0)
             lines = islice(_lines(file), first_line, None)
@@ -107,16 +107,19 @@ def _parse_head(head: list[str], dialect: Dialect) -> tuple[list[list[str]], lis
 
 
 def _read_regular(
-    source: Source, dialect: Dialect, layout: Layout, above: list[str], longest: int
+    source: Source, dialect: Dialect, layout: Layout, head: list[str], first_line: int
 ) -> Sheet | None:
     """None unless every row has the table's width."""
+    above, longest = head[:first_line], max(map(len, head))
     names = [str(index) for index in range(layout.width)]
     block_size = max(1 << 21, min(512 * longest, 32 << 20), 4 * longest)  # 32 are read ahead
     path, is_one_block = source.path, source.path.stat().st_size < block_size
-    with path.open("rb") as text, mmap.mmap(text.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        start = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
-        start += sum(len(line.encode()) for line in above)
-        has_quotes = content.find(b'"', start) >= 0
+    start = len(codecs.BOM_UTF8) if next(_blocks(path, 0, 3)) == codecs.BOM_UTF8 else 0
+    start += sum(len(line.encode()) for line in above)
+    has_quotes = any(b'"' in block for block in _blocks(path, start, _SCANNED_BYTES))
+    if has_quotes and not is_one_block and any(line.endswith("\r\n") for line in head):
+        sizes = range(block_size, block_size + 8)
+        block_size = next((n for n in sizes if not _parts_line_end(path, start, n)), block_size)
     if dialect.delimiter == " " and not has_quotes:
         path, start = _single_spaced(source, start), 0
     with pa.OSFile(str(path)) as file:
@@ -142,6 +145,23 @@ def _read_regular(
             return Body(source, layout).from_batches(batches)
         except pa.ArrowInvalid:
             return None
+
+
+def _blocks(path: Path, start: int, size: int) -> Iterator[bytes]:
+    """Read, not mapped: searching gigabytes in one call would hold the GIL throughout."""
+    with path.open("rb") as file:
+        file.seek(start)
+        yield from iter(partial(file.read, size), b"")
+
+
+def _parts_line_end(path: Path, start: int, size: int) -> bool:
+    """Whether blocks of this size part a quoted CR from its LF, which Arrow would then lose."""
+    quotes = 0
+    for block, following in pairwise(_blocks(path, start, size)):
+        quotes += block.count(b'"')
+        if quotes % 2 and block.endswith(b"\r") and following.startswith(b"\n"):
+            return True
+    return False
 
 
 def _single_spaced(source: Source, start: int) -> Path:

@@ -87,7 +87,7 @@ def _sniff(text: str, decimal: str | None) -> str:
     untitled = _TITLE.sub("", _QUOTED.sub("q1q", text))
     lines = [line for line in untitled.replace("\r", "\n").split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "```"))] or lines
-    lines = [line[:_SNIFFED_CHARACTERS] for line in lines]
+    lines = [_both_ends(line) for line in lines]
     body = lines[len(lines) // 2 :][:_SNIFFED_LINES]  # well below any titles
     if _commas_are_in_numbers(body, decimal == "," or _LONE_NAME.match(text) is not None):
         body = [line.replace(",", ".") for line in body]
@@ -102,6 +102,11 @@ def _sniff(text: str, decimal: str | None) -> str:
     if "\t" in present and not re.search("[,;|]\t", body[0]):
         return "\t"
     return present[0] if len(present) == 1 else _ask_duckdb(body, present)
+
+
+def _both_ends(line: str) -> str:
+    """Enough of a long line to show its delimiter, even if its first cell is an essay."""
+    return line[:_SNIFFED_CHARACTERS] + line[_SNIFFED_CHARACTERS:][-_SNIFFED_CHARACTERS // 10 :]
 
 
 def _commas_are_in_numbers(body: list[str], one_column: bool) -> bool:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from service.contract.base import Notice
 from service.contract.problem import ProblemError
-from service.tables.cells import joined
 from service.tables.messages import name_rows
 from service.tables.parsing.readers.layout import (
     Layout,
@@ -96,7 +95,7 @@ def _as_batch(rows: list[list[str]]) -> Any:
     flat = pa.array(list(chain.from_iterable(rows)), pa.string())
     by_column = flat.take(np.arange(len(flat)).reshape(len(rows), -1).T.ravel())
     starts = range(0, len(flat), len(rows))
-    return batch_of([joined(by_column.slice(start, len(rows))) for start in starts])
+    return batch_of([by_column.slice(start, len(rows)) for start in starts])
 
 
 def _ragged(row: list[str], number: int, width: int) -> ProblemError:

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,7 @@ from service.tables.limits import unreadable_file
 from service.tables.messages import quoted
 from service.tables.parsing.sheet import Source
 
-# Offered more code pages, the library takes a few Western accents for Cyrillic or Chinese.
-_WESTERN = ["utf_8", "cp1252", "latin_1"]
+_NARROW = ["utf_8", "cp1252", "latin_1"]  # Each decodes fewer files than the next.
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # their line ends hold a zero byte
 _CHUNK = 1 << 20
 _SAMPLE = 1 << 14
@@ -25,12 +25,7 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
     """The source in UTF-8, perhaps with a byte-order mark, and a warning if that took a guess."""
     encoding, warnings = source.options.encoding, []
     if encoding is None:
-        sample = _sample(source.path)
-        candidates = _WESTERN + _WIDE if 0 in sample else _WESTERN
-        match = from_bytes(sample, cp_isolation=candidates, threshold=math.inf).best()
-        if match is None:
-            raise unreadable_file("a table", "it is not text in a usual encoding")
-        encoding = match.encoding
+        encoding = _guess(_sample(source.path))
         if not encoding.startswith("utf"):
             message = (
                 f"The file is not UTF-8 and was read as {encoding}. If its text looks wrong, "
@@ -48,6 +43,22 @@ def as_utf8(source: Source) -> tuple[Source, list[Notice]]:
             "invalid_option",
             f"`encoding`: {quoted(encoding)} is not known. Use a name like `utf-8` or `cp1252`.",
         ) from None
+
+
+def _guess(sample: bytes) -> str:
+    """The library tells wide encodings apart. Among the others, the strictest that fits is right.
+
+    It judges those by how usual the letters look, and so takes a UTF-8 `€` for three of them.
+    """
+    if 0 in sample:
+        match = from_bytes(sample, cp_isolation=_NARROW + _WIDE, threshold=math.inf).best()
+        if match is not None and match.encoding in _WIDE:
+            return match.encoding
+    for encoding in _NARROW[:-1]:
+        with suppress(UnicodeError):
+            sample.decode(encoding)
+            return encoding
+    return _NARROW[-1]
 
 
 def not_text(encoding: str) -> ProblemError:

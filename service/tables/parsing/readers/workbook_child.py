@@ -42,7 +42,7 @@ def _write_sheets(path: Path, folder: Path, wanted: str | None) -> list[str]:
     sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     for index, entry in enumerate(sheets):
         if entry.name == wanted or (wanted is None and entry.visible == SheetVisibleEnum.Visible):
-            sheet = workbook.get_sheet_by_name(entry.name)
+            sheet = workbook.get_sheet_by_name(entry.name, load_merged_cells=False)
             rows = sheet.iter_rows(preserve_errors=True) if sheet.height else ()
             _write_rows(rows, folder / f"sheet-{index}")
     return [sheet.name for sheet in sheets]
