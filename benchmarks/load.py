@@ -6,18 +6,22 @@ python -m benchmarks.load [MEASURE ...] [--scale 1.0]
 import argparse
 import asyncio
 import io
+import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from http.client import HTTPConnection
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import orjson
 import psutil
 import redis
+from httptools import HttpResponseParser
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 
@@ -35,17 +39,25 @@ _CALLERS = 8
 
 
 class Caller:
-    """One kept connection. It costs a fifth of httpx, and the cores are the service's too."""
+    """One kept connection. It costs a tenth of httpx, and the cores are the service's too."""
 
     def __init__(self, service: RunningService) -> None:
         address = service.client.base_url
-        self._connection = HTTPConnection(address.host, address.port)
+        self._socket = socket.create_connection((address.host, address.port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._parser = HttpResponseParser(self)
 
-    def send(self, method: str, url: str, body: Any = None) -> bytes:
-        self._connection.request(method, url, body)
-        response = self._connection.getresponse()
-        content = response.read()
-        if response.status >= 300:
+    def send(self, method: str, url: str, body: bytes = b"") -> bytes:
+        head = f"{method} {url} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        self._socket.sendall(head.encode() + body)
+        self._pieces: list[bytes] = []
+        self._is_complete = False
+        while not self._is_complete:
+            if not (received := self._socket.recv(1 << 17)):
+                raise ConnectionError("the service closed the connection")
+            self._parser.feed_data(received)
+        content = b"".join(self._pieces)
+        if self._parser.get_status_code() >= 300:
             raise RuntimeError(content.decode())
         return content
 
@@ -54,6 +66,12 @@ class Caller:
         if job["status"] != "succeeded":
             raise RuntimeError(job)
         return job
+
+    def on_body(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self._is_complete = True
 
 
 def idle(service: RunningService, _: float) -> Iterator[str]:
@@ -146,13 +164,11 @@ def uploading(service: RunningService, scale: float) -> Iterator[str]:
     caller, seconds = Caller(service), []
     with ThreadPoolExecutor(1) as uploader:
         began = time.perf_counter()
-        upload = uploader.submit(
-            Caller(service).send, "POST", "/v1/datasets", iter([block] * blocks)
-        )
+        upload = uploader.submit(service.client.post, "/v1/datasets", content=[block] * blocks)
         while not upload.done():
             seconds.append(_seconds(lambda: caller.run(_DEFAULT_JOB)))
             time.sleep(0.05)
-        upload.result()
+        service.client.delete(upload.result().raise_for_status().headers["Location"])
     size = f"{blocks * len(block) / 1e9:.1f} GB in {time.perf_counter() - began:.0f} s"
     yield f"small jobs during an upload of {size}: {_spread(seconds)}"
 
@@ -162,10 +178,53 @@ def listing(service: RunningService, scale: float) -> Iterator[str]:
     _jobs_per_second(service, 64)
     job_id = caller.run(_FAST_JOB)["id"]
     for stored in (0, count):
-        asyncio.run(_store_cancelled_copies(service, job_id, stored))
+        with _suspended(descendants(service.pid, "cli worker")[0]):  # Or it would start on them.
+            asyncio.run(_store_cancelled_copies(service, job_id, stored))
         for query in ("", "?status=succeeded&algorithm=kmeans"):
-            page = _timed(lambda query=query: caller.send("GET", f"/v1/jobs{query}"), 50)
+            page = _timed(partial(Caller(service).send, "GET", f"/v1/jobs{query}"), 50)
             yield f"GET /v1/jobs{query} with {stored:,} more jobs stored: {page}"
+
+
+def recovery(_: RunningService, __: float) -> Iterator[str]:
+    """From `kill -9` until a long job that was running runs again, in a service of its own."""
+
+    def seconds_until(service: RunningService, url: str, attempts: int, began: float) -> str:
+        def is_running() -> bool:
+            job = service.client.get(url).json()
+            return (job["status"], job.get("attempts")) == ("running", attempts)
+
+        eventually(is_running)
+        Caller(service).run(_FAST_JOB)
+        return f"{time.perf_counter() - began:.1f} s"
+
+    with TemporaryDirectory() as folder:
+        for victim, word, attempts in (
+            ("compute processes", ".compute", 2),
+            ("worker", "cli worker", 2),
+            ("Redis", "redis.sock", 1),
+        ):
+            with temporary_service() as service:
+                url = _start_long_jobs(service, 1)[0]
+                for process in descendants(service.pid, word):
+                    process.kill()
+                took = seconds_until(service, url, attempts, time.perf_counter())
+                yield f"recovery from a kill of the {victim}: {took}"
+        with temporary_service(data_dir=Path(folder)) as service:
+            url = _start_long_jobs(service, 1)[0]
+            service.process.kill_with_descendants()
+            began = time.perf_counter()
+        with temporary_service(data_dir=Path(folder)) as service:
+            took = seconds_until(service, url, 2, began)
+            yield f"recovery from a kill of the API and all the rest, then `serve` again: {took}"
+
+
+@contextmanager
+def _suspended(process: psutil.Process) -> Iterator[None]:
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 async def _store_cancelled_copies(service: RunningService, job_id: str, count: int) -> None:
@@ -180,29 +239,35 @@ async def _store_cancelled_copies(service: RunningService, job_id: str, count: i
                 await store.jobs.create(twin, job.parameters, [], max_queued=count)
                 await store.jobs.cancel("default", twin.id)
 
-        await asyncio.gather(*(copy(count // 20) for _ in range(20)))
+        await asyncio.gather(*(copy(count // 100) for _ in range(100)))
 
 
 def _jobs_per_second(service: RunningService, count: int, body: bytes = _FAST_JOB) -> float:
     def call(_: int) -> None:
         caller = Caller(service)
         for _ in range(count // _CALLERS):
-            caller.run(body)
+            if caller.run(body)["result"]["labels"] != expected:
+                raise RuntimeError("a job under load gave other labels")
 
+    expected = Caller(service).run(body)["result"]["labels"]
     with ThreadPoolExecutor(_CALLERS) as callers:
         seconds = _seconds(lambda: list(callers.map(call, range(_CALLERS))))
     return count // _CALLERS * _CALLERS / seconds
 
 
-@contextmanager
-def _long_jobs(service: RunningService, count: int) -> Iterator[list[str]]:
+def _start_long_jobs(service: RunningService, count: int) -> list[str]:
     client = service.client
     body = {"dataset_id": _noise(service, 200_000, 16), "k": 5000, "effort": "thorough"}
     urls = [client.post("/v1/kmeans", json=body).headers["Location"] for _ in range(count)]
     eventually(lambda: client.get(urls[0]).json()["progress"])
-    yield urls
+    return urls
+
+
+@contextmanager
+def _long_jobs(service: RunningService, count: int) -> Iterator[list[str]]:
+    yield (urls := _start_long_jobs(service, count))
     for url in reversed(urls):
-        client.delete(url)
+        service.client.delete(url)
 
 
 def _noise(service: RunningService, rows: int, width: int) -> str:
@@ -254,7 +319,8 @@ def _redis_url(service: RunningService) -> str:
 
 
 def main() -> None:
-    measures = (latency, idle, labels, waiting, busy, uploading, throughput, endurance, listing)
+    measures = (latency, idle, throughput, labels, waiting, busy, uploading)
+    measures += (endurance, listing, recovery)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(each.__name__ for each in measures))
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on counts and sizes")

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -71,6 +71,9 @@ async def _explain(error: Exception, storage: Storage, request_id: str) -> Probl
             refusal = ProblemError(status.name.lower(), detail, status)
         case ClientDisconnect():
             refusal = ProblemError("incomplete_body", "The body was cut short.", 400)
+        case OutOfMemoryError():
+            detail = "The service's Redis is full. Delete datasets or jobs, or give it more memory."
+            refusal = ProblemError("redis_full", detail, 507)
         case RedisError():
             _log.warning("Redis failed", extra={"request_id": request_id, "reason": str(error)})
             refusal = ProblemError("redis_unavailable", "Redis does not answer. Try again.", 503)

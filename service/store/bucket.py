@@ -16,6 +16,9 @@ from service.store.storage import IDENTITY_FILE, Storage, StorageDownError, Stor
 
 _KEEP_SECONDS = 3600
 _KEEP_SECONDS_WHEN_FULL = 60
+# S3's bounds on an upload in parts. obstore keeps to the first alone.
+_LEAST_PART_BYTES = 5 << 20
+_MOST_PARTS = 10_000
 
 
 class BucketStorage(Storage):
@@ -42,9 +45,9 @@ class BucketStorage(Storage):
         with _outages():
             if staged.is_dir():
                 for file in staged.iterdir():
-                    self._bucket.put(f"{key}/{file.name}", file, max_concurrency=4)
+                    self._upload(file, f"{key}/{file.name}")
             else:
-                self._bucket.put(key, staged, max_concurrency=4)
+                self._upload(staged, key)
         self._keep(staged, key)
 
     def put(self, key: str, pieces: disk.Pieces) -> None:
@@ -93,6 +96,10 @@ class BucketStorage(Storage):
     def _members(self, key: str) -> dict[str, int]:
         """The objects of a folder, and their sizes. A file has none."""
         return {found["path"]: found["size"] for found in self._bucket.list(key).collect()}
+
+    def _upload(self, file: Path, name: str) -> None:
+        part_bytes = max(_LEAST_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)
+        self._bucket.put(name, file, chunk_size=part_bytes, max_concurrency=4)
 
     def _download(self, key: str, target: Path) -> None:
         if members := self._members(key):

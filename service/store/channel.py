@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 Argument: TypeAlias = str | bytes | float
@@ -70,6 +70,8 @@ class Channel:
         while True:
             try:
                 content = await self._connection.read_response()
+            except ReadOnlyError:  # After a failover, a new connection finds the new primary.
+                raise
             except ResponseError as refusal:
                 if not (answer := self._answers.popleft()).cancelled():
                     answer.set_exception(refusal)

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from redis.exceptions import AuthenticationError, RedisError
+from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError
 
 from service.store.attempt import Leases
 from service.store.database import PATIENCE_SECONDS, Database
@@ -85,22 +85,28 @@ async def _check_when_up(database: Database, storage: Storage) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while True:
         try:
-            await _check_eviction(database)
+            await _check_server(database)
             return await _check_installation(database, storage)
+        except BusyLoadingError:  # It answers, and many records take long to load.
+            deadline = time.monotonic() + _START_SECONDS
         except (OSError, RedisError) as error:
             if isinstance(error, AuthenticationError) or time.monotonic() > deadline:
                 part = "Redis" if isinstance(error, RedisError | TimeoutError) else "storage"
                 raise UnfitStoreError(f"Cannot reach {part}: {error}") from error
-            await asyncio.sleep(0.1)
+        await asyncio.sleep(0.1)
 
 
-async def _check_eviction(database: Database) -> None:
+async def _check_server(database: Database) -> None:
+    server = await asyncio.wait_for(database.redis.info(), PATIENCE_SECONDS)
+    if server.get("cluster_enabled"):  # A cluster runs a script only on keys named in advance.
+        raise UnfitStoreError("Redis is in cluster mode. Use a single server, or a primary.")
     # The volatile policies evict only keys with a Redis expiry, which no record has.
-    memory = await asyncio.wait_for(database.redis.info("memory"), PATIENCE_SECONDS)
-    if (policy := memory.get("maxmemory_policy", "")).startswith("allkeys"):
+    if (policy := server.get("maxmemory_policy", "")).startswith("allkeys"):
         raise UnfitStoreError(
             f"Redis has maxmemory-policy {policy}, so it could evict jobs. Set it to noeviction."
         )
+    if server.get("aof_enabled") == 0 and not server.get("loading"):
+        _log.warning("Redis has appendonly off, so a crash of Redis can lose accepted jobs")
 
 
 async def _check_installation(database: Database, storage: Storage) -> None:

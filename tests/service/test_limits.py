@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import redis
 
 from benchmarks.deployment import deployment, eventually
 from tests.samples import npy
@@ -72,6 +73,21 @@ def test_admission_follows_the_memory_that_workers_publish(limited):
     assert ended(client, submit(client))["status"] == "succeeded"
     limited.stop(worker)
     problem(client.get("/readyz"), 503, "no_worker")
+
+
+def test_a_full_redis_refuses_writes_but_not_reads_or_deletes(limited):
+    client, name, url = limited.client, upload(limited.client), submit(limited.client)
+    client.post(f"{url}/cancel")
+    with redis.Redis.from_url(limited.server.url) as server:
+        server.config_set("maxmemory", 1)
+        try:
+            problem(client.post("/v1/datasets", content=PEOPLE), 507, "redis_full")
+            problem(client.post("/v1/kmeans", json=SMALL_JOB), 507, "redis_full")
+            for place in (url, f"/v1/datasets/{name}"):
+                assert client.get(place).status_code == 200
+                assert client.delete(place).status_code == 204
+        finally:
+            server.config_set("maxmemory", 0)
 
 
 def test_a_full_disk_refuses_writes_but_not_reads_or_deletes(limited):

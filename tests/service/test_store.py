@@ -205,6 +205,18 @@ def test_a_redis_that_evicts_is_refused(url, tmp_path):
         with_store(url, tmp_path / "s")
 
 
+def test_a_redis_in_cluster_mode_is_refused(tmp_path):
+    port, bus_port = free_ports(2)
+    command = [shutil.which("valkey-server") or "redis-server", "--bind", "127.0.0.1"]
+    command += ["--port", str(port), "--cluster-enabled", "yes", "--cluster-port", str(bus_port)]
+    server = Tethered(command, folder=tmp_path)
+    try:
+        with pytest.raises(UnfitStoreError, match="cluster mode"):
+            with_store(f"redis://127.0.0.1:{port}", tmp_path / "s")
+    finally:
+        server.stop()
+
+
 def test_a_newer_format_is_refused(url, tmp_path):
     job_id = with_store(url, tmp_path / "s", queued_job)
     with redis.Redis.from_url(url) as server:

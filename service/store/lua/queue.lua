@@ -83,7 +83,8 @@ function operations.claim_job(lane, stream, group, attempt, is_repeat, format, m
     if not job and redis.call('ZCARD', keys.lane(lane, 'queued')) > 0 then
       return { 'later', operations.lacks_call(lane, stream, group), '' }
     elseif not job then
-      redis.call('ZADD', keys.listeners(lane), stamp(now + LISTEN_SECONDS), keys.bell(attempt))
+      -- A full Redis refuses this, and the worker then leaves when no bell has rung.
+      redis.pcall('ZADD', keys.listeners(lane), stamp(now + LISTEN_SECONDS), keys.bell(attempt))
       return { 'empty', 0, keys.bell(attempt) }
     end
     move(job, 'running')
