@@ -45,7 +45,7 @@ def fit(inputs: Inputs, parameters: MeanShiftParameters, progress: Progress) -> 
         "iterations": found.iterations,
         "converged": found.converged,
     }
-    state = basins.seeds._asdict() | {"centers": basins.centers, "labels": basins.seed_labels}
+    state = basins.seeds.arrays() | {"centers": basins.centers, "labels": basins.seed_labels}
     return Fit(
         members, BASINS, state, _notices(len(basins.centers), len(inputs.x), found.bandwidth)
     )
@@ -63,11 +63,10 @@ def _notices(k: int, rows: int, bandwidth: float) -> list[Notice]:
 
 
 def _predict(state: State, features: Features) -> dict[str, Floats]:
+    from service.core.modes.index import restore
     from service.core.modes.mean_shift import Basins
-    from service.core.spatial.kdtree import KdTree
 
-    seeds = KdTree(*(state[name] for name in KdTree._fields))
-    labels, distances = Basins(state["centers"], seeds, state["labels"]).place(features.x)
+    labels, distances = Basins(state["centers"], restore(state), state["labels"]).place(features.x)
     return {"labels": labels, "distances": distances}
 
 
@@ -88,7 +87,7 @@ SPEC = Spec(
             "bandwidth": 3,
         }
     },
-    trials=(Trial({}), Trial({"bandwidth": 3.0})),
+    trials=(Trial({}), Trial({"bandwidth": 3.0}), Trial({}, rows=1200, width=48)),
     estimate=estimate,
     fit=fit,
     kinds=(BASINS,),

@@ -14,17 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.modes.peaks import distinct_rows, find_peaks
-from service.core.modes.windows import index, index_windows, nearest_rows
+from service.core.modes.index import index_type
+from service.core.modes.peaks import find_peaks
 from service.core.progress import Progress, unwatched
+from service.core.spatial.duplicates import distinct_rows
+from service.core.valleys import depth, nearest_others, sides_and_valleys
 
 _SAMPLE_ROWS = (1000, 10_000)  # the fewest and the most; wide rows get fewer
 _SAMPLE_VALUES = 2**15
+_RUNG_STEPS = 8  # A climb that needs more goes on at the next rung.
 _MAJOR_SHARE = 0.002  # of the rows; a peak with fewer is a straggler
 _COVERED_SHARE = 0.85  # a rung is judged only if its major peaks hold this share of the rows
 _STRAGGLER_COST = 0.05
+_VALLEY_REACH = 1 / 5  # of the distance between two peaks
 _LASTING = 2.0  # with too few rows to show valleys, peaks must last while the bandwidth grows so
 _ROUNDED_LEVELS = 10  # a column with more values than this is a measurement, not a code
+_ROUNDED_COLUMNS = 32  # with more that vary, no one column's rounding sets the spacing
 
 
 class _Rung(NamedTuple):
@@ -65,14 +70,14 @@ def _climb_ladder(sample: Floats, progress: Progress) -> Iterator[_Rung]:
     firsts, labels = distinct_rows(sample)
     if len(firsts) == 1:
         return
-    centers, windows = sample[firsts], index_windows(sample)
+    centers, rows = sample[firsts], index_type(sample.shape[1], 0)(sample)
     bandwidth = _lowest_rung(centers)
     # The more columns, the more alike all distances are, and the finer the ladder must be.
-    growth = math.exp(min(0.1, 0.5 / math.sqrt(sample.shape[1])))
+    growth = math.exp(np.clip(0.5 / math.sqrt(sample.shape[1]), 0.05, 0.1))
     rung = None
     while len(centers) > 1:
-        peaks = find_peaks(windows, centers, bandwidth)
-        if rung is not None and np.array_equal(peaks.centers, centers):
+        peaks = find_peaks(rows, centers, bandwidth, _RUNG_STEPS)
+        if rung is not None and peaks.steps == 1 and len(peaks.centers) == len(centers):
             rung = rung._replace(bandwidth=bandwidth)
         else:
             centers, labels = peaks.centers, peaks.labels[labels]
@@ -85,7 +90,10 @@ def _climb_ladder(sample: Floats, progress: Progress) -> Iterator[_Rung]:
 def _lowest_rung(points: Floats) -> float:
     """Just under the spacing of neighbours, but over the step to which a column was rounded."""
     few = points[:: -(-len(points) // _SAMPLE_ROWS[0])]
-    spacing = 0.95 * math.sqrt(np.quantile(nearest_rows(index(few), few, apart=True)[1], 0.25))
+    spacing = 0.95 * math.sqrt(np.quantile(nearest_others(few)[1], 0.25))
+    points = points[:, (points != points[0]).any(axis=0)]
+    if points.shape[1] > _ROUNDED_COLUMNS:
+        return max(spacing, 1e-150)
     gaps = np.diff(np.sort(points, axis=0), axis=0)
     measured = gaps[:, np.count_nonzero(gaps, axis=0) >= _ROUNDED_LEVELS]
     steps = np.where(measured > 0, measured, np.inf).min(axis=0)
@@ -105,22 +113,23 @@ def _judge(sample: Floats, centers: Floats, labels: Ints, bandwidth: float) -> _
 
 
 def _valley_depths(sample: Floats, centers: Floats, labels: Ints, majors: Ints) -> Floats:
-    """For each major peak, how far the count of rows falls on the way to the nearest other.
+    """For each major peak, how far the count of rows falls half way to the nearest other.
 
-    The rows of the two are projected on the line between them and counted at each peak and half
-    way. The fall from the lower peak is given in standard errors.
+    Only the rows of those two count, since their border already follows the density.
     """
-    peaks = centers[majors]
-    partners, squares = nearest_rows(index(peaks), peaks, apart=True)
+    peaks, count = centers[majors], len(majors)
+    partners, squares = nearest_others(peaks)
     directions = (peaks[partners] - peaks) / squares[:, None]
-    # Pair each row with its own peak's line, and with the lines that end at its peak.
-    on_line = np.zeros((len(centers), len(majors)), np.bool_)
-    on_line[majors, np.arange(len(majors))] = on_line[majors[partners], np.arange(len(majors))] = 1
-    rows, lines = np.divmod(np.flatnonzero(on_line[labels]), len(majors))
+    places, rows = _members(labels, np.concatenate([majors, majors[partners]]))
+    lines = places % count
     along = np.einsum("ij,ij->i", sample[rows] - peaks[lines], directions[lines])
-    bins = np.clip(np.rint(2 * along), -1, 3).astype(np.intp)
-    counted = np.abs(along - bins / 2) <= 1 / 5
-    counts = np.bincount((5 * lines + bins + 1)[counted], minlength=5 * len(majors)).reshape(-1, 5)
-    lower, valley = np.minimum(counts[:, 1], counts[:, 3]), counts[:, 2]
-    depths: Floats = (lower - valley) / np.sqrt(np.maximum(lower + valley, 1))
-    return depths
+    return depth(*sides_and_valleys(along, lines, count, [0.5], _VALLEY_REACH))
+
+
+def _members(labels: Ints, clusters: Ints) -> tuple[Ints, Ints]:
+    """Each place in a list of `clusters`, paired with each row of the cluster there."""
+    sizes = np.bincount(labels)
+    places = np.repeat(np.arange(len(clusters)), sizes[clusters])
+    shifts = np.cumsum(sizes)[clusters] - np.cumsum(sizes[clusters])
+    by_label = np.argsort(labels.astype(np.int16), kind="stable")  # linear, for 16-bit keys
+    return places, by_label[np.arange(len(places)) + shifts[places]]

@@ -4,26 +4,30 @@ Climbs start from seeds, which are rows, and every row takes the peak that its n
 So a cluster is a basin of the density, of any shape, and new rows can be placed without the data.
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.clusters import distances_from
 from service.core.modes.bandwidth import estimate_bandwidth
-from service.core.modes.peaks import Peaks, distinct_rows, find_peaks, grid_cells
-from service.core.modes.windows import index, index_windows, nearest_rows
+from service.core.modes.index import Index, index_type
+from service.core.modes.peaks import Peaks, find_peaks
 from service.core.progress import Progress, stage, unwatched
-from service.core.spatial.kdtree import KdTree
+from service.core.span import row_span
+from service.core.spatial.duplicates import distinct_rows
 
-ALL_ROWS_SEED = 1000
-"""Up to this many rows, every one is a seed."""
-
-_FIRST_DRAW = 4096
-_FIRST_DRAW_VALUES = 2**17
+_ALL_ROWS_SEED = 1000  # up to this many rows, every one is a seed
+_FIRST_DRAW = (256, 4096)  # the fewest and the most; wide rows get fewer
+_FIRST_DRAW_VALUES = 2**15
 _SEED_CELL = 1 / 8  # of the bandwidth: drawn rows in one grid cell of this side give one seed
 _LEAST_BASIN = 0.2  # of the rows in its window, a true peak draws at least this share
-_FINEST_BANDWIDTH = 1e-150  # anything finer has no square
+_MOST_STEPS = 512
+_RADII = 1e-150, 1e150  # anything beyond has no square
+_SPANNED_COLUMNS = 256
+_SPAN_SLACK = 1 + 1e-6  # keeps a row at exactly the bandwidth inside, whatever the span rounds
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,12 +35,12 @@ class Basins:
     """All that is needed to place a row."""
 
     centers: Floats  # (k, d): the peaks
-    seeds: KdTree
+    seeds: Index
     seed_labels: Ints
 
     def place(self, x: Floats) -> tuple[Ints, Floats]:
         """Each row's cluster, and its distance from that cluster's peak."""
-        labels = self.seed_labels[nearest_rows(self.seeds, x)[0]]
+        labels = self.seed_labels[self.seeds.nearest(x)[0]]
         return labels, distances_from(x, labels, self.centers)
 
 
@@ -50,57 +54,75 @@ class MeanShift:
     converged: bool
 
 
+class _Seeds(NamedTuple):
+    rows: Ints  # their numbers
+    index: Index
+    nearest: Ints  # (n,): each row's seed
+
+
 def mean_shift(
     x: Floats, bandwidth: float | None = None, seed: int = 0, progress: Progress = unwatched
 ) -> MeanShift:
     """Find the peaks of the density of `x`, as seen through a window of radius `bandwidth`."""
-    random = np.random.default_rng(seed)
+    random, (n, d) = np.random.default_rng(seed), x.shape
+    span = row_span(x) if n <= _ALL_ROWS_SEED and d >= max(_SPANNED_COLUMNS, 1.5 * n) else None
+    rows = x if span is None else span.rows
     if bandwidth is None:
         # The estimate has its own draws, so that giving its value changes nothing else.
-        bandwidth = estimate_bandwidth(x, random.spawn(1)[0], stage(progress, 0, 0.2))
-    radius = max(bandwidth, _FINEST_BANDWIDTH)
-    seeds, tree, nearest = _sow(x, radius, random)
+        bandwidth = estimate_bandwidth(rows, random.spawn(1)[0], stage(progress, 0, 0.2))
+    radius = float(np.clip(bandwidth, *_RADII)) * (1 if span is None else _SPAN_SLACK)
+    seeds = _sow_all(x) if n <= _ALL_ROWS_SEED else _sow(x, radius, random)
     progress(0.35)
-    peaks = find_peaks(index_windows(x), seeds, radius, stage(progress, 0.4, 1))
-    basins = _without_ledges(peaks, seeds, tree, np.bincount(nearest, minlength=len(seeds)))
-    labels = basins.seed_labels[nearest]
+
+    starts = np.asarray(rows[seeds.rows], np.float64)
+    index = index_type(rows.shape[1], len(starts))
+    peaks = find_peaks(index(rows), starts, radius, _MOST_STEPS, stage(progress, 0.4, 1))
+    centers, seed_labels = _without_ledges(peaks, starts, seeds.nearest, index)
+    basins = Basins(centers if span is None else span.lift(centers), seeds.index, seed_labels)
+    labels = seed_labels[seeds.nearest]
     distances = distances_from(x, labels, basins.centers)
     return MeanShift(basins, labels, distances, bandwidth, peaks.steps, peaks.converged)
 
 
-def _without_ledges(peaks: Peaks, seeds: Floats, tree: KdTree, seed_rows: Ints) -> Basins:
-    """Drop the peaks that most rows in their own window flow away from.
+def _without_ledges(
+    peaks: Peaks, seeds: Floats, nearest: Ints, index: type[Index]
+) -> tuple[Floats, Ints]:
+    """The peaks and each seed's label, less the peaks that most rows in their window flow from.
 
     A flat window can stall on a slope or a saddle. Seeds that did join the nearest that did not.
     """
-    sizes = np.bincount(peaks.labels, seed_rows)
+    sizes = np.bincount(peaks.labels, np.bincount(nearest, minlength=len(seeds)))
     kept = (sizes >= _LEAST_BASIN * peaks.counts) | (sizes == sizes.max())
     labels = (np.cumsum(kept, dtype=np.int32) - 1)[peaks.labels]
     if (stalled := ~kept[peaks.labels]).any():
-        labels[stalled] = labels[~stalled][nearest_rows(index(seeds[~stalled]), seeds[stalled])[0]]
-    return Basins(peaks.centers[kept], tree, labels)
+        labels[stalled] = labels[~stalled][index(seeds[~stalled]).nearest(seeds[stalled])[0]]
+    return peaks.centers[kept], labels
 
 
-def _sow(x: Floats, bandwidth: float, random: np.random.Generator) -> tuple[Floats, KdTree, Ints]:
-    """Seeds that leave no row further than `bandwidth` from one; their index; each row's nearest.
+def _sow_all(x: Floats) -> _Seeds:
+    firsts, places = distinct_rows(x)
+    return _Seeds(firsts, _indexed(x, firsts), places)
+
+
+def _sow(x: Floats, radius: float, random: np.random.Generator) -> _Seeds:
+    """Seeds that leave no row further than `radius` from one.
 
     Each round draws more of the rows that are still too far, so no small cluster is missed.
     """
-    seeds, far = np.empty((0, x.shape[1])), np.arange(len(x))
-    draw = max(ALL_ROWS_SEED, min(_FIRST_DRAW, _FIRST_DRAW_VALUES // x.shape[1]))
+    n, d = x.shape
+    side = radius * min(_SEED_CELL, 0.5 / math.sqrt(d))  # A cell lies well inside a window.
+    seeds, far = np.empty(0, np.intp), np.arange(n)
+    draw = int(np.clip(_FIRST_DRAW_VALUES // d, *_FIRST_DRAW))
     while True:
         drawn = np.sort(random.choice(far, min(draw, len(far)), replace=False))
-        rows = np.asarray(x[drawn], np.float64)
-        thinned = len(x) > ALL_ROWS_SEED
-        firsts, _ = grid_cells(rows, _seed_cell(bandwidth, x)) if thinned else distinct_rows(rows)
-        seeds = np.concatenate([seeds, rows[firsts]])
-        tree = index(seeds)
-        nearest, squares = nearest_rows(tree, x)
-        if not len(far := np.flatnonzero(squares > bandwidth * bandwidth)):
-            return seeds, tree, nearest
+        cells = np.floor(np.subtract(x[drawn], x[drawn[0]], dtype=np.float64) / side)
+        seeds = np.concatenate([seeds, drawn[distinct_rows(cells)[0]]])
+        index = _indexed(x, seeds)
+        nearest, squares = index.nearest(x)
+        if not len(far := np.flatnonzero(squares > radius * radius)):
+            return _Seeds(seeds, index, nearest)
         draw *= 4
 
 
-def _seed_cell(bandwidth: float, x: Floats) -> float:
-    """A side so short that the whole cell lies well inside a seed's window."""
-    return bandwidth * min(_SEED_CELL, 0.5 / float(np.sqrt(x.shape[1])))
+def _indexed(x: Floats, seeds: Ints) -> Index:
+    return index_type(x.shape[1], len(seeds))(x[seeds])

@@ -7,7 +7,8 @@ from sklearn.cluster import MeanShift
 from sklearn.metrics import adjusted_rand_score
 
 from service.core.modes.mean_shift import mean_shift
-from service.core.modes.windows import claim_neighbors, index, index_windows, nearest_rows, shift
+from service.core.modes.tiled_index import TiledIndex
+from service.core.modes.tree_index import TreeIndex
 
 
 def blobs(rows, centers, seed=0):
@@ -20,25 +21,22 @@ def grid(side, gap):
     return gap * np.indices((side, side)).reshape(2, -1).T
 
 
+@pytest.mark.parametrize("index", [TreeIndex, TiledIndex])
 @settings(derandomize=True, deadline=None, max_examples=30)
-@given(st.integers(1, 700), st.integers(1, 9), st.floats(0.1, 4))
-def test_tree_searches_equal_the_plain_ones(n, d, radius):
-    rng = np.random.default_rng(n)
-    x, points = rng.normal(size=(n, d)), rng.normal(size=(40, d))
+@given(st.integers(1, 900), st.integers(1, 30), st.sampled_from([3, 40, 600]), st.floats(0.1, 2))
+def test_searches_equal_the_plain_ones(index, n, d, count, reach):
+    rng, radius = np.random.default_rng(n), reach * d**0.5
+    x, points = rng.normal(size=(n, d)), rng.normal(size=(count, d))
+    x[n // 2] *= 1e15
     distances = cdist(points, x)
 
-    moved = points.copy()
-    counts, _ = shift(index_windows(x), moved, radius, steps=1)
-    rows, squares = nearest_rows(index(x), points)
-    owners = claim_neighbors(x, radius)
+    counts, pulls = index(x).pull(points, radius)
+    rows, squares = index(x).nearest(points)
+    owners = index(x).claims(radius)
 
     inside = distances <= radius
-    means = [
-        x[within].mean(axis=0) if within.any() else point
-        for within, point in zip(inside, points, strict=True)
-    ]
     np.testing.assert_array_equal(counts, inside.sum(axis=1))
-    np.testing.assert_allclose(moved, means, atol=1e-12)
+    np.testing.assert_allclose(pulls, inside @ x - counts[:, None] * points, atol=1e-9)
     np.testing.assert_array_equal(rows, distances.argmin(axis=1))
     np.testing.assert_allclose(np.sqrt(squares), distances.min(axis=1))
     expected = np.full(n, -1)
@@ -66,6 +64,15 @@ def test_a_cluster_is_a_basin_and_not_the_rows_nearest_its_peak():
     assert adjusted_rand_score(np.arange(1000) >= 900, labels) == 1
 
 
+@pytest.mark.parametrize("width", [20, 400])
+def test_a_row_at_exactly_the_bandwidth_is_in_the_window(width):
+    x = np.zeros((3, width))
+    x[1, :9], x[2, 9:] = 1, 7
+    found = mean_shift(x + 0.25, 3.0)
+    assert found.labels.tolist() == [0, 0, 1]
+    np.testing.assert_allclose(found.basins.centers - 0.25, [x[1] / 2, x[2]], atol=1e-12)
+
+
 def test_a_tiny_cluster_among_many_rows_is_found():
     x, _ = blobs(60_000, grid(1, 0.0))
     x[[7, 30_000, 59_000]] = [[50, 50], [50.5, 50], [50, 50.5]]
@@ -78,6 +85,8 @@ def test_a_tiny_cluster_among_many_rows_is_found():
         (200, np.array([[0.0], [7.0], [15.0]])),
         (3000, grid(5, 7.0)),
         (600, np.random.default_rng(0).normal(0, 3, (6, 40))),
+        (3000, np.random.default_rng(0).normal(0, 3, (6, 40))),
+        (150, np.random.default_rng(0).normal(0, 2, (4, 900))),
     ],
 )
 def test_the_default_bandwidth_finds_the_blobs(rows, centers):
@@ -107,8 +116,9 @@ def test_extreme_bandwidths(bandwidth, k):
     assert np.isfinite(found.distances).all()
 
 
-def test_answers_do_not_depend_on_the_thread_count(on_threads):
-    x, _ = blobs(12_000, grid(2, 5.0))
+@pytest.mark.parametrize("centers", [grid(2, 5.0), 9 * np.eye(4, 20)])
+def test_answers_do_not_depend_on_the_thread_count(centers, on_threads):
+    x, _ = blobs(12_000, centers)
     one, two = (on_threads(threads, lambda: mean_shift(x)) for threads in (1, 2))
     np.testing.assert_array_equal(one.labels, two.labels)
     np.testing.assert_array_equal(one.basins.centers, two.basins.centers)

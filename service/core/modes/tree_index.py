@@ -1,9 +1,11 @@
-"""Searches of a k-d tree for mean shift: window means, nearest rows, and claims on neighbours.
+"""An `Index` for few columns: a k-d tree.
 
 A leaf fills at most one wide vector, and is measured against a point by direct differences.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,78 +18,67 @@ from service.core.spatial.kdtree import STACK_SIZE, KdTree, first_leaf, squared_
 _LEAF = simd.WIDE_LANES
 _LANE_NUMBERS = np.arange(_LEAF, dtype=np.float64)
 _BATCH = 16  # points that go down the tree together, so that a wide leaf is fetched once
-_AT_REST = 1e-3  # a shift below this share of the bandwidth ends a climb
 _BLOCK_VALUES = 2**20
 
 
-class Windows(NamedTuple):
-    """Rows indexed so that a window need not open the nodes that lie wholly inside it."""
+class TreeIndex:
+    def __init__(self, rows: Floats | KdTree) -> None:
+        self._tree = rows if isinstance(rows, KdTree) else _padded_tree(rows)
+        self.size = len(self._tree.rows) * len(self._tree.columns)
+        self._block_points = _BATCH * (_BLOCK_VALUES // _BATCH // min(self.size, 2**14))
 
-    tree: KdTree
-    sums: Floats  # (nodes, d): of each node's rows, measured from its lower corner
+    @classmethod
+    def of_arrays(cls, arrays: Mapping[str, Floats]) -> Self:
+        return cls(KdTree(*(arrays[name] for name in KdTree._fields)))
 
-
-def index(x: Floats) -> KdTree:
-    """A tree of the rows, padded so that a wide vector may be loaded at any position."""
-    tree = kdtree.build(x, _LEAF)
-    padding = np.zeros((x.shape[1], _LEAF))
-    return tree._replace(columns=np.concatenate([tree.columns, padding], axis=1))
-
-
-def index_windows(x: Floats) -> Windows:
-    """Index the rows whose density is climbed."""
-    tree = index(x)
-    sums = np.zeros_like(tree.lower)
-    _sum_nodes(tree, sums)
-    return Windows(tree, sums)
-
-
-def shift(windows: Windows, points: Floats, bandwidth: float, steps: int) -> tuple[Ints, Ints]:
-    """Move each point, in place, to the mean of the rows within `bandwidth`, up to `steps` times.
-
-    Returns the rows in each point's last window, and the steps after which it came to rest, or 0.
-    """
-    counts, rests = np.zeros(len(points), np.intp), np.zeros(len(points), np.intp)
-
-    def shift_block(start: int, stop: int) -> None:
-        block = slice(start, stop)
-        _climb(
-            windows.tree, windows.sums, points[block], bandwidth, steps, counts[block], rests[block]
+    def pull(self, points: Floats, radius: float) -> tuple[Ints, Floats]:
+        tree, sums, limit = self._tree, self._sums, radius * radius
+        counts, pulls = np.zeros(len(points), np.intp), np.zeros(points.shape)
+        parallel.map_blocks(
+            lambda a, b: _pull(tree, sums, points[a:b], limit, pulls[a:b], counts[a:b]),
+            len(points),
+            self._block_points,
         )
+        return counts, pulls
 
-    parallel.map_blocks(shift_block, len(points), _block_points(windows.tree))
-    return counts, rests
+    def nearest(self, x: Floats) -> tuple[Ints, Floats]:
+        rows, squares = np.empty(len(x), np.int32), np.empty(len(x))
+
+        def search_block(start: int, stop: int) -> None:
+            points = np.asarray(x[start:stop], np.float64)
+            _find_nearest(self._tree, points, rows[start:stop], squares[start:stop])
+
+        parallel.map_blocks(search_block, len(x), 8 * self._block_points, max_blocks=256)
+        return rows, squares
+
+    def claims(self, radius: float) -> Ints:
+        tree, count = self._tree, len(self._tree.rows)
+        points, owners = np.empty((count, len(tree.columns))), np.full(count, -1, np.intp)
+        points[tree.rows] = tree.columns[:, :count].T
+        _claim(tree, points, radius * radius, owners)
+        return owners
+
+    def arrays(self) -> dict[str, Floats]:
+        return self._tree._asdict()
+
+    @cached_property
+    def _sums(self) -> Floats:
+        """(nodes, d), so that a window need not open the nodes that lie wholly inside it."""
+        sums = np.zeros_like(self._tree.lower)
+        _sum_nodes(self._tree, sums)
+        return sums
 
 
-def nearest_rows(tree: KdTree, x: Floats, apart: bool = False) -> tuple[Ints, Floats]:
-    """The indexed row nearest to each row of `x`, and the squared distance to it.
-
-    With `apart`, a row at distance zero is passed over; if all are, the distance is infinite.
-    """
-    rows, squares = np.empty(len(x), np.int32), np.empty(len(x))
-
-    def search_block(start: int, stop: int) -> None:
-        points = np.asarray(x[start:stop], np.float64)
-        _find_nearest(tree, points, apart, rows[start:stop], squares[start:stop])
-
-    parallel.map_blocks(search_block, len(x), 8 * _block_points(tree), max_blocks=256)
-    return rows, squares
-
-
-def claim_neighbors(points: Floats, radius: float) -> Ints:
-    """Each point's owner. In turn, each unclaimed point claims the unclaimed within `radius`."""
-    owners = np.full(len(points), -1, np.intp)
-    _claim(index(points), points, radius * radius, owners)
-    return owners
-
-
-def _block_points(tree: KdTree) -> int:
-    return _BATCH * max(1, _BLOCK_VALUES // _BATCH // min(tree.columns.size, 2**14))
+def _padded_tree(rows: Floats) -> KdTree:
+    """A tree from which a wide vector may be loaded at any position."""
+    tree = kdtree.build(rows, _LEAF)
+    padding = np.zeros((rows.shape[1], _LEAF))
+    return tree._replace(columns=np.concatenate([tree.columns, padding], axis=1))
 
 
 @lean_kernel
 def _sum_nodes(tree: KdTree, sums: Floats) -> None:
-    """Fill `Windows.sums`, children before their parents."""
+    """Sum each node's rows, measured from its lower corner, children before their parents."""
     for node in range(len(sums) - 1, -1, -1):
         for axis in range(sums.shape[1]):
             corner = tree.lower[node, axis]
@@ -103,40 +94,14 @@ def _sum_nodes(tree: KdTree, sums: Floats) -> None:
 
 
 @kernel
-def _climb(
-    tree: KdTree,
-    sums: Floats,
-    points: Floats,
-    bandwidth: float,
-    steps: int,
-    counts: Ints,
-    rests: Ints,
+def _pull(
+    tree: KdTree, sums: Floats, points: Floats, limit: float, pulls: Floats, counts: Ints
 ) -> None:
-    """`shift`, on one thread."""
-    d, limit = points.shape[1], bandwidth * bandwidth
-    pulls, stack = np.empty((_BATCH, d)), np.empty((STACK_SIZE, 2), np.intp)
+    """`Index.pull`, on one thread."""
+    stack = np.empty((STACK_SIZE, 2), np.intp)
     for first in range(0, len(points), _BATCH):
-        size = min(_BATCH, len(points) - first)
-        moving = (1 << size) - 1
-        for step in range(1, steps + 1):
-            for member in range(size):
-                if moving >> member & 1:
-                    counts[first + member] = 0
-                    for axis in range(d):
-                        pulls[member, axis] = 0.0
-            _gather(tree, sums, points[first:], moving, limit, stack, pulls, counts[first:])
-            for member in range(size):
-                if moving >> member & 1:
-                    moved = 0.0
-                    for axis in range(d):
-                        move = pulls[member, axis] / max(counts[first + member], 1)
-                        points[first + member, axis] += move
-                        moved += move * move
-                    if moved <= _AT_REST * _AT_REST * limit:
-                        rests[first + member] = step
-                        moving ^= 1 << member
-            if not moving:
-                break
+        members = (1 << min(_BATCH, len(points) - first)) - 1
+        _gather(tree, sums, points[first:], members, limit, stack, pulls[first:], counts[first:])
 
 
 @inline_kernel
@@ -193,10 +158,9 @@ def _gather(
 
 
 @kernel
-def _find_nearest(tree: KdTree, points: Floats, apart: bool, rows: Ints, squares: Floats) -> None:
-    """`nearest_rows`, on one thread. Of a node's children, the nearer is searched first."""
+def _find_nearest(tree: KdTree, points: Floats, rows: Ints, squares: Floats) -> None:
+    """`Index.nearest`, on one thread. Of a node's children, the nearer is searched first."""
     nodes, gaps = np.empty(STACK_SIZE, np.intp), np.empty(STACK_SIZE)
-    excluded = simd.splat_wide(0.0 if apart else -1.0)
     for member in range(len(points)):
         point, least, position = points[member], np.inf, 0
         nodes[0], gaps[0], waiting = 0, 0.0, 1
@@ -215,17 +179,16 @@ def _find_nearest(tree: KdTree, points: Floats, apart: bool, rows: Ints, squares
                 continue
             start = tree.starts[node]
             leaf = _leaf_squares(tree.columns, start, tree.stops[node] - start, points, member)
-            allowed = simd.select(leaf > excluded, leaf, simd.splat_wide(np.inf))
-            square = simd.lane_min(allowed)
+            square = simd.lane_min(leaf)
             if square < least:
-                lane = simd.lowest_bit(simd.mask_bits(allowed <= simd.splat_wide(square)))
+                lane = simd.lowest_bit(simd.mask_bits(leaf <= simd.splat_wide(square)))
                 least, position = square, start + lane
         rows[member], squares[member] = tree.rows[position], least
 
 
 @kernel
 def _claim(tree: KdTree, points: Floats, limit: float, owners: Ints) -> None:
-    """`claim_neighbors`, given the tree of `points` and the squared radius."""
+    """`Index.claims`, given the tree of `points` and the squared radius."""
     stack = np.empty(STACK_SIZE, np.intp)
     for member in range(len(points)):
         stack[0], waiting = 0, int(owners[member] < 0)
