@@ -11,8 +11,10 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from service.core.arrays import Floats, Ints
+from service.core.runtime import parallel
 from service.core.runtime.blas import inner_products
 
+_BLOCK_COLUMNS = 256
 _BLURRED = 1e-6  # A squared distance below this share of its rows' squares has lost too much.
 
 
@@ -26,7 +28,14 @@ class Span:
     def lift(self, points: Floats) -> Floats:
         """Points given by (m, r) coordinates, with the columns of `x`."""
         shares = solve_triangular(self.rows[self.pivots], points.T, trans="T", lower=True)
-        return np.asarray(self.origin + shares.T @ (self.x[self.pivots] - self.origin))
+        lifted = np.empty((len(points), len(self.origin)))
+
+        def lift_columns(start: int, stop: int) -> None:
+            origin = self.origin[start:stop]
+            lifted[:, start:stop] = origin + shares.T @ (self.x[self.pivots, start:stop] - origin)
+
+        parallel.map_blocks(lift_columns, len(self.origin), _BLOCK_COLUMNS)
+        return lifted
 
 
 def row_span(x: Floats) -> Span | None:

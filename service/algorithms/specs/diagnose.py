@@ -7,6 +7,7 @@ from pydantic import Field
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.diagnosis import Diagnosis, Suggestion
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
+from service.core.diagnosis import sizes
 from service.core.progress import Progress
 from service.tables.features.preparation import Preparation
 from service.tables.messages import name_columns
@@ -29,12 +30,7 @@ class DiagnoseParameters(JobParameters):
 
 def estimate(shape: Shape, _: DiagnoseParameters) -> Estimate:
     rows, d = shape.rows, shape.width
-    sampled = min(rows, max(2000, min(10_000, 2**21 // d))) + 1000
-    compared = d if d <= 2000 else 0
-    return Estimate(
-        memory_bytes=max(34 * rows, 8 * rows + max(44 * sampled * d, 80 * compared**2) + 2**24),
-        seconds=rows * (d * 5e-9 + compared**2 * 3e-11 + 5e-8) + sampled * (1e-5 + d * 2e-7),
-    )
+    return Estimate(sizes.memory_bytes(rows, d), sizes.seconds(rows, d), has_row_results=False)
 
 
 def fit(inputs: Inputs, parameters: DiagnoseParameters, progress: Progress) -> Fit:

@@ -1,16 +1,20 @@
 """`mean-shift`: the clusters are the peaks of the density."""
 
+import math
+
 from pydantic import Field
 
 from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
+from service.contract.dataset import Column
 from service.contract.parameters import JobParameters
 from service.core.arrays import Floats
+from service.core.modes import sizes
 from service.core.progress import Progress
 from service.tables.features.preparation import Features
 
-_USUAL_SEEDS = 4096
+_MOST_BOUNDED_COLUMNS = 8  # With more, any grid has more cells than there are rows.
 
 
 class MeanShiftParameters(JobParameters):
@@ -23,13 +27,27 @@ class MeanShiftParameters(JobParameters):
 
 def estimate(shape: Shape, parameters: MeanShiftParameters) -> Estimate:
     rows, d = shape.rows, shape.width
-    # A narrow window makes every row a seed and a cluster. The default one never does.
-    per_row = 20 * d + 24 if parameters.bandwidth is None else 80 * d + 100
-    climbing = min(rows, _USUAL_SEEDS) * (rows * d * 2e-10 if d > 3 else rows**0.5 * 1e-7)
+    seeds = sizes.most_seeds(rows, parameters.bandwidth, _ranges(shape, parameters))
     return Estimate(
-        memory_bytes=rows * per_row + (d + 64) * 2**17,
-        seconds=(climbing + rows * 5e-7) * (1 if parameters.bandwidth else 3),
+        memory_bytes=sizes.memory_bytes(rows, d, seeds),
+        seconds=sizes.seconds(rows, d) * (1 if parameters.bandwidth else 3),
+        alternative="use fewer rows or columns" + ", or leave out bandwidth" * (seeds == rows),
     )
+
+
+def _ranges(shape: Shape, parameters: MeanShiftParameters) -> list[float]:
+    """Bounds on the features' ranges, as far as the table's summary gives any."""
+    if parameters.scale != "none" or parameters.ordinals or shape.width > _MOST_BOUNDED_COLUMNS:
+        return [1.0 if parameters.scale == "minmax" else math.inf] * shape.width
+    chosen = map(shape.column, parameters.columns) if parameters.columns else shape.summary.columns
+    known = [_range(column) for column in chosen]
+    return sorted(known + [1.0] * shape.width, reverse=True)[: shape.width]  # 1 for one-hot codes
+
+
+def _range(column: Column) -> float:
+    if column.type == "vector":
+        return math.inf
+    return 0.0 if column.min is None or column.max is None else column.max - column.min
 
 
 def fit(inputs: Inputs, parameters: MeanShiftParameters, progress: Progress) -> Fit:

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.diagnosis.sizes import compared_columns
 from service.core.gaussian.moments import moments
 from service.core.gaussian.rank import correlations, independent_columns
-
-MOST_COMPARED = 2000
-"""With more columns than this, redundant ones are not looked for."""
 
 _DOMINANT_SHARE = 0.9  # dominant columns hold this share of the variance between them,
 _DOMINANT_RATIO = 9.0  # and each has this many times the mean variance of the rest
@@ -27,8 +25,7 @@ class ColumnRoles:
 
 def column_roles(x: Floats, distinct_rows: int) -> ColumnRoles:
     """Judge the columns over all rows."""
-    d = x.shape[1]
-    compared = d <= MOST_COMPARED and d < distinct_rows
+    compared = compared_columns(distinct_rows, x.shape[1]) > 0
     scatter = moments(x, diagonal=not compared).scatters[0]
     squares = scatter.diagonal() if compared else scatter
     return ColumnRoles(

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats
+from service.core.diagnosis.sizes import PROBES
 from service.core.distance.space import coordinate_space
 from service.core.distance.tiles import Tiles
+from service.core.gaussian.moments import covariance, covariance_root
+from service.core.gaussian.rank import square_root
 from service.core.runtime import parallel
+from service.core.runtime.blas import product
 
-_PROBES = 500
 _NEIGHBORS = 10
 _NORMAL_ROWS = 2000  # the normal that probes are drawn from has the covariance of this many rows
 _STANDARD_ERRORS = 3.0
@@ -34,12 +37,14 @@ def survey_neighbors(rows: Floats, sides: Floats, random: np.random.Generator) -
     so `clumped` also asks that points drawn from such a normal lie further from rows than rows do.
     """
     m, d = rows.shape
-    basis = rows[:_NORMAL_ROWS] - (mean := rows[:_NORMAL_ROWS].mean(axis=0))
-    uniform = sides * random.random((_PROBES, d))
-    normal = mean + random.standard_normal((_PROBES, min(len(basis), d))) @ _root(basis)
-    tiles = Tiles(coordinate_space(np.concatenate([rows, uniform, normal])))
-    own, means = _nearest(tiles, 0, min(m, _PROBES), m, min(_NEIGHBORS, m - 1) + 1)
-    probed = _nearest(tiles, m, m + 2 * _PROBES, m, 1)[0].reshape(2, _PROBES)
+    points = np.empty((m + 2 * PROBES, d))
+    points[:m], uniform, normal = rows, points[m:-PROBES], points[-PROBES:]
+    np.multiply(random.random(out=uniform), sides, out=uniform)
+    mean, root = _normal(rows[:_NORMAL_ROWS])
+    np.add(product(random.standard_normal((PROBES, len(root))), root), mean, out=normal)
+    tiles = Tiles(coordinate_space(points))
+    own, means = _nearest(tiles, 0, min(m, PROBES), m, min(_NEIGHBORS, m - 1) + 1)
+    probed = _nearest(tiles, m, m + 2 * PROBES, m, 1)[0].reshape(2, PROBES)
 
     neighbors = np.maximum(own[:, 1:], 1e-300)  # the nearest of all is the row itself
     nearest = neighbors[:, 0]
@@ -53,9 +58,11 @@ def survey_neighbors(rows: Floats, sides: Floats, random: np.random.Generator) -
     )
 
 
-def _root(deviations: Floats) -> Floats:
-    """A matrix R, with no more rows than columns, such that RᵀR is their covariance."""
-    return np.asarray(np.linalg.qr(deviations / math.sqrt(len(deviations)), mode="r"))
+def _normal(rows: Floats) -> tuple[Floats, Floats]:
+    """Their mean, and a root of their covariance with no more rows than columns."""
+    if len(rows) <= rows.shape[1]:
+        return covariance_root(rows)
+    return rows.mean(axis=0), square_root(covariance(rows))
 
 
 def _nearest(tiles: Tiles, first: int, last: int, size: int, count: int) -> tuple[Floats, Floats]:
@@ -69,7 +76,7 @@ def _nearest(tiles: Tiles, first: int, last: int, size: int, count: int) -> tupl
         least = np.partition(distances, count - 1, axis=1)[:, :count]
         return np.sort(least, axis=1), distances.mean(axis=1)
 
-    height = tiles.height // 4
+    height = tiles.height // 2
     least, means = zip(*parallel.map_items(measure, range(first, last, height)), strict=True)
     return np.concatenate(least), np.concatenate(means)
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel
-from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
+from service.core.runtime.compiler import kernel, lean_kernel
+from service.core.spatial.duplicates import first_copies
 
 BINS = 10
 """The histogram's cells along each column."""
@@ -20,7 +21,7 @@ class Occupancy:
 
     low: Floats  # (d,): the corners of the bounding box
     high: Floats
-    fingerprints: Ints  # (n,): equal for equal rows, and otherwise with a chance of 2**-64
+    first_copies: Ints  # (n,): the first row that equals each
     duplicates: int  # rows that repeat an earlier one
     shell_share: float
     uniform_shell_share: float
@@ -33,19 +34,21 @@ def occupancy(x: Floats, epsilon: float) -> Occupancy:
     n, block_rows = len(x), max(1, _BLOCK_VALUES // x.shape[1])
     boxes = parallel.map_blocks(lambda start, stop: _box(x[start:stop]), n, block_rows)
     low, high = np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))
-    rows, cells = np.empty(n, np.uint64), np.empty(n, np.uint64)
+    # Two cells share a code with a chance of about 2⁻⁶⁰.
+    weights = np.random.default_rng(0).integers(2**64, size=x.shape[1], dtype=np.uint64)
+    cells = np.empty((n, 1), np.uint64)
 
     def locate(start: int, stop: int) -> int:
-        return _locate(x[start:stop], low, high, epsilon, rows[start:stop], cells[start:stop])
+        return _locate(x[start:stop], low, high, epsilon, weights, cells[start:stop])
 
     in_shell = sum(parallel.map_blocks(locate, n, block_rows))
-    distinct, occupied = parallel.map_items(_count_distinct, [rows, cells])
+    occupied, copies = _count_firsts(first_copies(cells)), first_copies(x)
     d = int(np.count_nonzero(high > low))
     return Occupancy(
         low=low,
         high=high,
-        fingerprints=rows,
-        duplicates=n - distinct,
+        first_copies=copies,
+        duplicates=n - _count_firsts(copies),
         shell_share=in_shell / n,
         uniform_shell_share=1 - (1 - epsilon) ** d,
         occupied_cells=occupied,
@@ -53,9 +56,8 @@ def occupancy(x: Floats, epsilon: float) -> Occupancy:
     )
 
 
-def _count_distinct(values: Ints) -> int:
-    ordered = np.sort(values)
-    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+def _count_firsts(copies: Ints) -> int:
+    return int(np.count_nonzero(copies == np.arange(len(copies), dtype=copies.dtype)))
 
 
 @kernel
@@ -72,27 +74,18 @@ def _box(x: Floats) -> Floats:
 
 
 @lean_kernel
-def _locate(x: Floats, low: Floats, high: Floats, epsilon: float, rows: Ints, cells: Ints) -> int:
-    """Write a hash of each row and of its cell, and return how many rows lie in the shell."""
+def _locate(
+    x: Floats, low: Floats, high: Floats, epsilon: float, weights: Ints, cells: Ints
+) -> int:
+    """Write each row's cell, as a weighted sum of its bins, and count the rows in the shell."""
     in_shell = 0
     for row in range(len(x)):
-        row_hash = cell_hash = np.uint64(0)
-        is_outer = False
+        cell, is_outer = np.uint64(0), False
         for column in range(x.shape[1]):
-            if high[column] > low[column]:
-                value = np.float64(x[row, column]) + 0.0  # makes −0 equal to 0 as bits
-                along = (value - low[column]) / (high[column] - low[column])
-                is_outer |= abs(along - 0.5) > (1 - epsilon) / 2
-                row_hash = _mix(row_hash ^ np.float64(value).view(np.uint64))
-                cell_hash = _mix(cell_hash + np.uint64(min(int(along * BINS), BINS - 1) + 1))
-        rows[row], cells[row] = row_hash, cell_hash
+            side = high[column] - low[column]
+            along = (x[row, column] - low[column]) / side if side > 0 else 0.5
+            is_outer |= abs(along - 0.5) > (1 - epsilon) / 2
+            cell += weights[column] * np.uint64(min(np.int32(along * BINS), BINS - 1))
+        cells[row, 0] = cell
         in_shell += is_outer
     return in_shell
-
-
-@inline_kernel
-def _mix(word: np.uint64) -> np.uint64:
-    """Scramble a word, one to one, so that every bit bears on every other."""
-    for _ in range(2):
-        word = (word ^ (word >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    return word ^ (word >> np.uint64(29))

@@ -8,10 +8,8 @@ from service.core.arrays import Floats
 from service.core.diagnosis.columns import ColumnRoles, column_roles
 from service.core.diagnosis.neighbors import Neighborhood, survey_neighbors
 from service.core.diagnosis.occupancy import Occupancy, occupancy
+from service.core.diagnosis.sizes import sample_size
 from service.core.progress import Progress, unwatched
-
-_SAMPLE_ROWS = (2000, 10_000)  # the fewest and the most; wide rows get fewer
-_SAMPLE_VALUES = 2**21
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,9 +28,8 @@ def survey(x: Floats, epsilon: float, seed: int = 0, progress: Progress = unwatc
     progress(0.7)
     # A child stream, since data generated from the same seed would coincide with the probes.
     random = np.random.default_rng(seed).spawn(1)[0]
-    size = min(len(x), int(np.clip(_SAMPLE_VALUES // x.shape[1], *_SAMPLE_ROWS)))
-    drawn = random.choice(len(x), size, replace=False)
-    distinct = drawn[np.sort(np.unique(box.fingerprints[drawn], return_index=True)[1])]
+    drawn = random.choice(len(x), sample_size(*x.shape), replace=False)
+    distinct = drawn[np.sort(np.unique(box.first_copies[drawn], return_index=True)[1])]
     if len(distinct) < 3:
         return Survey(box, columns, len(distinct), None)
     # Measured from the box's corner, so that random points are not rounded by a large offset.

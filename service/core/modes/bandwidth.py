@@ -16,12 +16,12 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.modes.index import index_type
 from service.core.modes.peaks import find_peaks
+from service.core.modes.sizes import sample_size
 from service.core.progress import Progress, unwatched
 from service.core.spatial.duplicates import distinct_rows
 from service.core.valleys import depth, nearest_others, sides_and_valleys
 
-_SAMPLE_ROWS = (1000, 10_000)  # the fewest and the most; wide rows get fewer
-_SAMPLE_VALUES = 2**15
+_SPACED_ROWS = 1000  # the spacing of neighbours is that among so many
 _RUNG_STEPS = 8  # A climb that needs more goes on at the next rung.
 _MAJOR_SHARE = 0.002  # of the rows; a peak with fewer is a straggler
 _COVERED_SHARE = 0.85  # a rung is judged only if its major peaks hold this share of the rows
@@ -43,7 +43,7 @@ def estimate_bandwidth(
     x: Floats, random: np.random.Generator, progress: Progress = unwatched
 ) -> float:
     """A bandwidth for `x`. Where no valley shows, it is one that gives a single major peak."""
-    size = min(len(x), int(np.clip(_SAMPLE_VALUES // x.shape[1], *_SAMPLE_ROWS)))
+    size = sample_size(*x.shape)
     sample = np.asarray(x[np.sort(random.choice(len(x), size, replace=False))], np.float64)
     rungs = list(_climb_ladder(sample, progress))
     if not rungs:
@@ -89,7 +89,7 @@ def _climb_ladder(sample: Floats, progress: Progress) -> Iterator[_Rung]:
 
 def _lowest_rung(points: Floats) -> float:
     """Just under the spacing of neighbours, but over the step to which a column was rounded."""
-    few = points[:: -(-len(points) // _SAMPLE_ROWS[0])]
+    few = points[:: -(-len(points) // _SPACED_ROWS)]
     spacing = 0.95 * math.sqrt(np.quantile(nearest_others(few)[1], 0.25))
     points = points[:, (points != points[0]).any(axis=0)]
     if points.shape[1] > _ROUNDED_COLUMNS:

@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from service.core.arrays import Floats, Ints
+from service.core.modes.sizes import suits_tree
 from service.core.modes.tiled_index import TiledIndex
 from service.core.modes.tree_index import TreeIndex
-
-_TREE_COLUMNS = 8  # up to these, boxes prune well under any window
-_NARROW_TREE_COLUMNS = 32  # and up to these, under one so narrow that it takes many seeds
-_MANY_SEEDS = 8192
 
 
 class Index(Protocol):
@@ -34,8 +31,7 @@ class Index(Protocol):
 
 def index_type(width: int, seeds: int) -> type[Index]:
     """The quicker index for rows of that width, which it takes so many seeds to cover."""
-    most_columns = _NARROW_TREE_COLUMNS if seeds > _MANY_SEEDS else _TREE_COLUMNS
-    return TreeIndex if width <= most_columns else TiledIndex
+    return TreeIndex if suits_tree(width, seeds) else TiledIndex
 
 
 def restore(arrays: Mapping[str, Floats]) -> Index:

@@ -4,7 +4,6 @@ Climbs start from seeds, which are rows, and every row takes the peak that its n
 So a cluster is a basin of the density, of any shape, and new rows can be placed without the data.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,14 +14,11 @@ from service.core.clusters import distances_from
 from service.core.modes.bandwidth import estimate_bandwidth
 from service.core.modes.index import Index, index_type
 from service.core.modes.peaks import Peaks, find_peaks
+from service.core.modes.sizes import ALL_ROWS_SEED, first_draw, seed_cell
 from service.core.progress import Progress, stage, unwatched
 from service.core.span import row_span
 from service.core.spatial.duplicates import distinct_rows
 
-_ALL_ROWS_SEED = 1000  # up to this many rows, every one is a seed
-_FIRST_DRAW = (256, 4096)  # the fewest and the most; wide rows get fewer
-_FIRST_DRAW_VALUES = 2**15
-_SEED_CELL = 1 / 8  # of the bandwidth: drawn rows in one grid cell of this side give one seed
 _LEAST_BASIN = 0.2  # of the rows in its window, a true peak draws at least this share
 _MOST_STEPS = 512
 _RADII = 1e-150, 1e150  # anything beyond has no square
@@ -65,13 +61,13 @@ def mean_shift(
 ) -> MeanShift:
     """Find the peaks of the density of `x`, as seen through a window of radius `bandwidth`."""
     random, (n, d) = np.random.default_rng(seed), x.shape
-    span = row_span(x) if n <= _ALL_ROWS_SEED and d >= max(_SPANNED_COLUMNS, 1.5 * n) else None
+    span = row_span(x) if n <= ALL_ROWS_SEED and d >= max(_SPANNED_COLUMNS, 1.5 * n) else None
     rows = x if span is None else span.rows
     if bandwidth is None:
         # The estimate has its own draws, so that giving its value changes nothing else.
         bandwidth = estimate_bandwidth(rows, random.spawn(1)[0], stage(progress, 0, 0.2))
     radius = float(np.clip(bandwidth, *_RADII)) * (1 if span is None else _SPAN_SLACK)
-    seeds = _sow_all(x) if n <= _ALL_ROWS_SEED else _sow(x, radius, random)
+    seeds = _sow_all(x) if n <= ALL_ROWS_SEED else _sow(x, radius, random)
     progress(0.35)
 
     starts = np.asarray(rows[seeds.rows], np.float64)
@@ -110,9 +106,8 @@ def _sow(x: Floats, radius: float, random: np.random.Generator) -> _Seeds:
     Each round draws more of the rows that are still too far, so no small cluster is missed.
     """
     n, d = x.shape
-    side = radius * min(_SEED_CELL, 0.5 / math.sqrt(d))  # A cell lies well inside a window.
     seeds, far = np.empty(0, np.intp), np.arange(n)
-    draw = int(np.clip(_FIRST_DRAW_VALUES // d, *_FIRST_DRAW))
+    draw, side = first_draw(d), seed_cell(radius, d)
     while True:
         drawn = np.sort(random.choice(far, min(draw, len(far)), replace=False))
         cells = np.floor(np.subtract(x[drawn], x[drawn[0]], dtype=np.float64) / side)
