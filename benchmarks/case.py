@@ -23,12 +23,17 @@ class Peer:
     convert: Callable[[np.ndarray], Any] = lambda x: x  # to the library's own input type
 
 
+def starts_for(request: dict) -> int:
+    """How many random starts a library gets, to match our effort."""
+    return 10 if request.get("effort") == "thorough" else 1
+
+
 @dataclass(frozen=True)
 class Case:
     """One job, or other request, timed over HTTP beside its peers."""
 
     name: str
-    data: Callable[[Inputs], np.ndarray]
+    data: Callable[[Inputs], np.ndarray] | None  # None where the caller makes the table
     peers: list[Peer]
     target: float  # the least acceptable ratio of the fastest peer's time to ours
     route: str = ""
@@ -36,6 +41,8 @@ class Case:
 
     objective: Callable[[np.ndarray, FinishedJob], float] | None = None
     """Recomputed from the job's arrays. Lower is better, here and for the peers."""
+
+    exact: bool = False  # there is one right answer, so the objectives must be equal
 
     request: Callable[[Client, np.ndarray], Callable[[], Any]] | None = None
     """For anything but a job on an uploaded matrix: sets up, and returns the call to time."""

@@ -68,11 +68,12 @@ class Measurement:
 
     @property
     def worse_objective(self) -> bool:
-        """Whether any peer's objective is lower than ours by more than rounding."""
+        """Whether a peer's objective is lower than ours, or if exact another, beyond rounding."""
         theirs = [peer.objective for peer in self.peers if peer.objective is not None]
         if self.ours.objective is None or not theirs:
             return False
-        return self.ours.objective > min(theirs) + 1e-6 * abs(min(theirs))
+        gap = self.ours.objective - min(theirs)
+        return (abs(gap) if self.case.exact else gap) > 1e-6 * abs(min(theirs))
 
     @property
     def objectives(self) -> str:
@@ -96,7 +97,8 @@ def measure(
 ) -> Measurement:
     """Time `call_ours` and the case's peers, each of those in the process of its name."""
     ours, peers = Side("ours"), [Side(peer.name) for peer in case.peers]
-    with _watching_memory(psutil.Process(service_pid).children(recursive=True), ours):
+    api = psutil.Process(service_pid)
+    with _watching_memory([api, *api.children(recursive=True)], ours):
         outcome = call_ours()  # the service is warm from here on
     if case.objective:
         ours.objective = float(case.objective(x, outcome))

@@ -21,6 +21,10 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+class UnablePeerError(Exception):
+    """The library refuses the job."""
+
+
 class PeerProcess:
     """Holds one peer and its data at a time. It starts when first loaded, and again if stopped."""
 
@@ -59,13 +63,20 @@ def _load(job: bytes, path: Path) -> int:
     _loaded.clear()
     (case, peer, parameters), x = cloudpickle.loads(job), np.load(path)
     few = np.ascontiguousarray(x[:: max(1, len(x) // case.warm_rows)])
-    peer.call(peer.convert(few), case.parameters_for(few))
+    _refusing(partial(peer.call, peer.convert(few), case.parameters_for(few)))
     _loaded.update(peer=peer, x=x, call=partial(peer.call, peer.convert(x), parameters))
     return psutil.Process().pid
 
 
 def _call() -> float:
-    return seconds_of(lambda: _loaded.update(outcome=_loaded["call"]()))
+    return seconds_of(lambda: _loaded.update(outcome=_refusing(_loaded["call"])))
+
+
+def _refusing(call: Callable[[], object]) -> object:
+    try:
+        return call()
+    except ValueError as error:
+        raise UnablePeerError(str(error)) from error
 
 
 def _objective() -> float | None:

@@ -3,30 +3,33 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from benchmarks.case import Case, Peer
+from benchmarks.case import Case, Peer, starts_for
+from benchmarks.metrics import all_distances, distances_from, measured_by
 
 
 def _fasterpam(x, parameters):
     import kmedoids
-    from sklearn.metrics import pairwise_distances
 
-    matrix = pairwise_distances(x, metric=parameters.get("metric", "euclidean"))
-    return kmedoids.fasterpam(matrix, parameters["k"], random_state=0).medoids
+    matrix, seeds = all_distances(x, parameters), range(starts_for(parameters))
+    found = (kmedoids.fasterpam(matrix, parameters["k"], random_state=seed) for seed in seeds)
+    return min(found, key=lambda each: each.loss).medoids
 
 
-def _medoids_case(name, data, k, metric="euclidean"):
+def medoid_contest(parameters):
+    """FasterPAM as a peer, and our objective, under the request's metric."""
+
     def cost(x, medoids):
-        return cdist(x[medoids], x, metric).min(axis=0).sum()
+        distances = distances_from(medoids, x, parameters).min(axis=0)
+        return distances.sum() - distances[medoids].sum()  # one metric leaves a row far from itself
 
-    return Case(
-        f"k-medoids, {name}, k={k}",
-        data,
-        [Peer("kmedoids.fasterpam", _fasterpam, cost)],
-        target=2,
-        route="kmedoids",
-        parameters={"k": k, "metric": metric},
-        objective=lambda x, job: cost(x, job.array("medoids")),
+    return Peer("kmedoids.fasterpam", _fasterpam, cost), lambda x, job: cost(
+        x, job.array("medoids")
     )
+
+
+def _medoids_case(name, data, k):
+    peer, objective = medoid_contest({})
+    return Case(f"k-medoids, {name}, k={k}", data, [peer], 2, "kmedoids", {"k": k}, objective)
 
 
 def _fingerprints(inputs):
@@ -57,26 +60,47 @@ def _rdkit_butina(vectors, parameters):
 def _dbscan(x, parameters):
     from sklearn.cluster import DBSCAN
 
-    return DBSCAN(parameters["max_distance"], min_samples=1, n_jobs=-1).fit_predict(x)
+    x, metric, options = measured_by(x, parameters)
+    model = DBSCAN(parameters["max_distance"], min_samples=1, metric=metric, n_jobs=-1, **options)
+    return model.fit_predict(x)
+
+
+DBSCAN = Peer("scikit-learn", _dbscan, lambda _, labels: labels.max() + 1)
+
+
+def our_cluster_count(_, job):
+    return job.result["k"]
 
 
 def _connected_case(name, data, max_distance, target):
-    """The objective is the number of clusters, which must be equal."""
     return Case(
         f"connected, {name}",
         data,
-        [Peer("scikit-learn", _dbscan, lambda _, labels: labels.max() + 1)],
+        [DBSCAN],
         target=target,
         route="threshold",
         parameters={"max_distance": max_distance},
-        objective=lambda _, job: job.result["k"],
+        objective=our_cluster_count,
+        exact=True,
     )
 
 
-def _silhouette(labelled, _):
+def _silhouette(labelled, parameters):
     from sklearn.metrics import silhouette_score
 
-    return silhouette_score(labelled[:, :-1], labelled[:, -1].astype(int))
+    x, metric, options = measured_by(labelled[0], parameters)
+    return silhouette_score(x, labelled[1], metric=metric, **options)
+
+
+def last_column_as_labels(x):
+    return x[:, :-1], x[:, -1].astype(int)
+
+
+SILHOUETTE = Peer("scikit-learn", _silhouette, lambda _, score: score, last_column_as_labels)
+
+
+def our_silhouette(_, job):
+    return job.result["scores"]["silhouette"]
 
 
 def _silhouette_case(name, data, k, target=10):
@@ -89,11 +113,12 @@ def _silhouette_case(name, data, k, target=10):
     return Case(
         f"exact silhouette, {name}, k={k}",
         labelled,
-        [Peer("scikit-learn", _silhouette, lambda _, score: score)],
+        [SILHOUETTE],
         target=target,
         route="evaluate",
         parameters=lambda x: {"label_column": f"x{x.shape[1]}"},
-        objective=lambda _, job: job.result["scores"]["silhouette"],
+        objective=our_silhouette,
+        exact=True,
     )
 
 
@@ -116,7 +141,8 @@ CASES = [
         target=20,
         route="threshold",
         parameters={"max_distance": 0.351, "method": "butina", "metric": "tanimoto"},
-        objective=lambda _, job: job.result["k"],
+        objective=our_cluster_count,
+        exact=True,
     ),
     _connected_case("plane", _noise(1_000_000, 2), 0.0012, target=20),
     _connected_case("blobs", lambda inputs: inputs.blobs(30_000, 16, 20), 3.2, target=2),

@@ -4,18 +4,20 @@ The trees are exact, so the objective, the sum of the heights, must come out equ
 """
 
 from benchmarks.case import Case, Peer
+from benchmarks.metrics import measured_by
 
-
-def _linkage_vector(x, parameters):
-    import fastcluster
-
-    return fastcluster.linkage_vector(x, parameters["linkage"])
+_ON_VECTORS = ("ward", "single", "centroid", "median")
 
 
 def _linkage(x, parameters):
     import fastcluster
+    from scipy.spatial.distance import pdist
 
-    return fastcluster.linkage(x, parameters["linkage"], parameters.get("metric", "euclidean"))
+    x, metric, options = measured_by(x, parameters)
+    linkage = parameters.get("linkage", "ward" if metric == "euclidean" else "average")
+    if linkage in _ON_VECTORS and metric == "euclidean":
+        return fastcluster.linkage_vector(x, linkage)
+    return fastcluster.linkage(pdist(x, metric, **options), linkage, preserve_input=False)
 
 
 def _spanning_tree(x, _):
@@ -41,8 +43,12 @@ def _total_height(_, dendrogram):
     return dendrogram[:, 2].sum()
 
 
-_ON_VECTORS = Peer("fastcluster", _linkage_vector, _total_height)
-_ON_A_MATRIX = Peer("fastcluster", _linkage, _total_height)
+def our_total_height(x, job):
+    return _total_height(x, job.array("dendrogram"))
+
+
+FASTCLUSTER = Peer("fastcluster", _linkage, _total_height)
+FAST_HDBSCAN = Peer("fast_hdbscan", _hdbscan)
 _A_TENTH = Peer("ours in process, on a tenth of the rows:", _our_ward_on_a_tenth)
 SPANNING_TREE = Peer("quitefastmst", _spanning_tree, lambda _, tree: tree[0].sum())
 
@@ -59,28 +65,28 @@ def _tree(name, data, peer, target, **parameters):
         target,
         route="agglomerative",
         parameters={"linkage": name.split()[0], **parameters},
-        objective=lambda x, job: _total_height(x, job.array("dendrogram")),
+        objective=our_total_height,
+        exact=True,
     )
 
 
 def _dense_groups(name, data):
-    peers = [Peer("fast_hdbscan", _hdbscan)]
-    return Case(name, data, peers, 2, route="hdbscan", parameters={"min_cluster_size": 15})
+    return Case(name, data, [FAST_HDBSCAN], 2, route="hdbscan", parameters={"min_cluster_size": 15})
 
 
 CASES = [
-    _tree("ward 20k×16", _blobs(20_000, 16), _ON_VECTORS, 4),
-    _tree("ward 50k×2", _blobs(50_000, 2), _ON_VECTORS, 20),
+    _tree("ward 20k×16", _blobs(20_000, 16), FASTCLUSTER, 4),
+    _tree("ward 50k×2", _blobs(50_000, 2), FASTCLUSTER, 20),
     _tree("ward 1M×2", _blobs(1_000_000, 2), _A_TENTH, 0.067),
-    _tree("single 20k×16", _blobs(20_000, 16), _ON_VECTORS, 3),
-    _tree("centroid 20k×16", _blobs(20_000, 16), _ON_VECTORS, 3),
+    _tree("single 20k×16", _blobs(20_000, 16), FASTCLUSTER, 3),
+    _tree("centroid 20k×16", _blobs(20_000, 16), FASTCLUSTER, 3),
     _tree("single 1M×2", _blobs(1_000_000, 2), SPANNING_TREE, 0.9),
-    _tree("average 20k×16", _blobs(20_000, 16), _ON_A_MATRIX, 3),
-    _tree("complete 20k×16", _blobs(20_000, 16), _ON_A_MATRIX, 3),
+    _tree("average 20k×16", _blobs(20_000, 16), FASTCLUSTER, 3),
+    _tree("complete 20k×16", _blobs(20_000, 16), FASTCLUSTER, 3),
     _tree(
         "average cosine MNIST",
         lambda inputs: inputs.public("mnist10k.npz"),
-        _ON_A_MATRIX,
+        FASTCLUSTER,
         10,
         metric="cosine",
     ),

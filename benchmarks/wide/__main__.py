@@ -9,15 +9,15 @@ from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from benchmarks.case import Case
 from benchmarks.client import Client, RefusedError
 from benchmarks.measure import Measurement, Pace, free_blas, measure
-from benchmarks.peer_process import PeerProcess
+from benchmarks.metrics import distances_from
+from benchmarks.peer_process import PeerProcess, UnablePeerError
 from benchmarks.wide import verdicts
 from benchmarks.wide.jobs import Job, jobs, rows_at
-from benchmarks.wide.peers import measured_by, rivals
+from benchmarks.wide.peers import rivals
 from benchmarks.wide.surroundings import GROUPS
 from benchmarks.wide.tables import blobs
 from service.algorithms.catalog import CATALOG
@@ -40,6 +40,7 @@ def main() -> None:
 
     print(verdicts.HEADER)
     measurements: list[Measurement] = []
+    unfinished: list[str] = []
     at_usual_size: dict[str, Measurement] = {}
     processes: dict[str, PeerProcess] = defaultdict(PeerProcess)
     with temporary_service() as service:
@@ -50,24 +51,26 @@ def main() -> None:
                     case = replace(case, peers=[], objective=None)
                 try:
                     call = case.our_call(client, x, dataset)
-                    measured = measure(case, x, call, service.pid, processes, _pace(case))
+                    measured = _measure(case, x, call, service.pid, processes)
                 except RefusedError as refusal:
+                    unfinished.append(f"{case.name}, {len(x):,} rows: {refusal.code}")
                     print(f"| {case.name} | {len(x):,} rows | {refusal.code} ||||||", flush=True)
-                    continue
-                except ValueError as error:  # A library cannot do this job.
-                    print(f"| {case.name} | {len(x):,} rows || {error!s:.60} |||||", flush=True)
                     continue
                 measurements.append(measured)
                 print(verdicts.row(measured, at_usual_size.get(case.name)), flush=True)
                 if size == 1:
                     at_usual_size[case.name] = measured
-    print(verdicts.summary(measurements))
+    print(verdicts.summary(measurements, unfinished))
 
 
-def _pace(case: Case) -> Pace:
-    """Stop a peer once it has clearly lost, or later if its objective is wanted."""
-    least = 10 if case.objective else 2
-    return Pace(range(1, 7), 0.1, 1, lambda ours: max(least, 2.5 * ours))
+def _measure(case: Case, *setting) -> Measurement:
+    """Stop a peer once it has clearly lost, or later if it may yet find a better answer."""
+    least = 10 if case.objective and not case.exact else 2
+    pace = Pace(range(1, 7), 0.1, 1, lambda ours: max(least, 2.5 * ours))
+    try:
+        return measure(case, *setting, pace)
+    except UnablePeerError:
+        return measure(replace(case, peers=[]), *setting, pace)
 
 
 def _cases(client: Client, options: argparse.Namespace, size: float | None) -> Iterator[tuple]:
@@ -100,24 +103,22 @@ def _case_of(job: Job, x: np.ndarray, client: Client, dataset: str) -> Case:
     if "max_distance" in request:
         request["max_distance"] = _reach(x, request)
     found = rivals(job.route, request, x.shape[1])
-    warm_rows = max(200, 2 * request.get("k", 0))
     return Case(
-        job.title,
-        None,
-        found.peers,
-        found.target,
-        job.route,
-        request,
-        found.objective,
-        None,
-        warm_rows,
+        name=job.title,
+        data=None,
+        peers=found.peers,
+        target=found.target,
+        route=job.route,
+        parameters=request,
+        objective=found.objective,
+        exact=found.exact,
+        warm_rows=max(200, 2 * request.get("k", 0)),
     )
 
 
 def _reach(x: np.ndarray, request: dict) -> float:
     """A distance within which a typical row has a few others, so that clusters do form."""
-    x, metric, options = measured_by(np.nan_to_num(x), request)
-    distances = cdist(x[:: len(x) // 20], x, metric, **options)
+    distances = distances_from(slice(None, None, len(x) // 20), np.nan_to_num(x), request)
     return max(1e-9, float(np.median(np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS])))
 
 

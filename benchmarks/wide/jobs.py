@@ -6,8 +6,8 @@ from typing import Literal, get_args, get_origin
 
 import numpy as np
 
+from benchmarks.metrics import BIT_METRICS
 from benchmarks.wide import embeddings
-from benchmarks.wide.peers import BIT_METRICS
 from benchmarks.wide.tables import FLAVOURS, SIDE_COLUMN, TABLES
 from service.algorithms.catalog import CATALOG
 from service.algorithms.spec import Spec, Trial

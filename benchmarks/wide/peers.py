@@ -2,20 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from benchmarks.case import Peer
-from benchmarks.cases import codebooks, kmeans, trees
+from benchmarks.case import Peer, starts_for
+from benchmarks.cases import codebooks, distances, kmeans, trees
 from benchmarks.cases.gaussian import scikit_learn_mixture
 from benchmarks.client import FinishedJob
+from benchmarks.metrics import BIT_METRICS, all_distances, measured_by
 
-BIT_METRICS = ("tanimoto", "shared_fraction", "hamming")
-_SCIPY_METRICS = {"tanimoto": "jaccard", "shared_fraction": "russellrao"}
-_SCIPY_METRICS |= {"manhattan": "cityblock", "gower": "cityblock"}
-_ON_VECTORS = ("ward", "single", "centroid", "median")
 _PREPARATION = {"scale", "missing", "categories"}
 _GROUPING = {"group_column", "label_column", "initial_label_column"}
 
@@ -25,15 +20,18 @@ class Rivals:
     peers: list[Peer]
     objective: Callable[[np.ndarray, FinishedJob], float] | None = None  # ours
     target: float = 2  # 0 for a baseline, which does another job and only shows the scale
+    exact: bool = False
 
 
 def rivals(route: str, request: dict, width: int) -> Rivals:
     """A route that is not listed here is timed without a peer."""
     found = _RIVALS[route](request, width) if route in _RIVALS else Rivals([], target=0)
-    if not _PREPARATION & request.keys():
-        return found
-    # Libraries scale a little differently, so the objectives would not compare.
-    return Rivals([_preparing(peer) for peer in found.peers], target=found.target)
+    if _PREPARATION & request.keys():
+        # Libraries scale a little differently, so the objectives would not compare.
+        return Rivals([_preparing(peer) for peer in found.peers], target=found.target)
+    if found.objective is None:
+        return replace(found, peers=[replace(peer, objective=None) for peer in found.peers])
+    return found
 
 
 def _preparing(peer: Peer) -> Peer:
@@ -54,25 +52,6 @@ def _preparing(peer: Peer) -> Peer:
     return Peer(peer.name, call)
 
 
-def measured_by(x: np.ndarray, request: dict) -> tuple[np.ndarray, str, dict]:
-    """The rows, SciPy's name for a metric, and its options, that give the request's distances."""
-    metric = request.get("metric", "euclidean")
-    if metric in BIT_METRICS:
-        x = x.astype(bool)
-    elif metric == "gower":
-        x = x / (np.ptp(x, axis=0) * x.shape[1])
-    elif metric == "mahalanobis":
-        return x @ np.linalg.cholesky(np.linalg.inv(np.cov(x.T))), "euclidean", {}
-    return x, _SCIPY_METRICS.get(metric, metric), {"p": request["p"]} if "p" in request else {}
-
-
-def _distances(x, request):
-    from sklearn.metrics import pairwise_distances
-
-    x, metric, options = measured_by(x, request)
-    return pairwise_distances(x, metric=metric, **options)
-
-
 def _labelled(request: dict) -> Callable[[np.ndarray], tuple]:
     """Splits a table into rows and labels: its last column, or those of a k-means as ours are."""
 
@@ -80,16 +59,12 @@ def _labelled(request: dict) -> Callable[[np.ndarray], tuple]:
         from sklearn.cluster import KMeans
 
         if _GROUPING & request.keys():
-            return x[:, :-1], x[:, -1].astype(int) - 1
+            return distances.last_column_as_labels(x)
         if "labels" in request:
             return x, np.resize(request["labels"], len(x))
         return x, KMeans(8, random_state=0).fit(x[:10_000]).predict(x)
 
     return split
-
-
-def _starts(request):
-    return 10 if request.get("effort") == "thorough" else 1
 
 
 def _error_about_means(x, job):
@@ -120,26 +95,17 @@ def _kmeans(request, width):
         case "thorough":
             return Rivals([kmeans.BKMEANS], kmeans.our_cost)
         case "plain":  # one random start each, so either may end lower
-            return Rivals([replace(kmeans.SKLEARN, objective=None)])
+            return Rivals([kmeans.SKLEARN])
     return Rivals(kmeans.installed(kmeans.SKLEARN, kmeans.INTELEX), kmeans.our_cost)
 
 
 def _agglomerative(request, width):
-    def link(x, request):
-        import fastcluster
-        from scipy.spatial.distance import pdist
-
-        x, metric, options = measured_by(x, request)
-        linkage = request.get("linkage", "ward" if metric == "euclidean" else "average")
-        if linkage in _ON_VECTORS and metric == "euclidean":
-            return fastcluster.linkage_vector(x, linkage)
-        return fastcluster.linkage(pdist(x, metric, **options), linkage, preserve_input=False)
-
-    peers = [Peer("fastcluster", link)]
-    if request.get("linkage") == "single" and "metric" not in request:
-        peers.append(replace(trees.SPANNING_TREE, objective=None))
-        return Rivals(peers, target=0.9 if width <= 2 else 2)
-    return Rivals(peers)
+    if request.get("metric") in BIT_METRICS:  # whose many ties allow several trees
+        return Rivals([trees.FASTCLUSTER])
+    if request.get("linkage") != "single" or "metric" in request:
+        return Rivals([trees.FASTCLUSTER], trees.our_total_height, exact=True)
+    peers = [trees.FASTCLUSTER, trees.SPANNING_TREE]
+    return Rivals(peers, trees.our_total_height, target=0.9 if width <= 2 else 2, exact=True)
 
 
 def _mvn(request, width):
@@ -149,7 +115,7 @@ def _mvn(request, width):
 
     def normals(data, _):
         x, labels = data
-        return [normal(x[labels == label], _) for label in range(labels.max() + 1)]
+        return [normal(x[labels == label], _) for label in range(labels.min(), labels.max() + 1)]
 
     if {"job_id", "group_column"} & request.keys():
         return Rivals([Peer("NumPy", normals, convert=_labelled(request))])
@@ -160,7 +126,7 @@ def _mixture(request, width):
     def fit(x, request):
         if "initial_label_column" in request:
             x, request = x[:, :-1], request | {"k": int(x[:, -1].max())}
-        starts = _starts(request)
+        starts = starts_for(request)
         return scikit_learn_mixture(x, request, starts)
 
     if request.get("effort") == "plain" or "k" not in request:
@@ -193,42 +159,24 @@ def _hierarchical_kmeans(request, width):
 
 
 def _kmedoids(request, width):
-    def swap(x, request):
-        import kmedoids
-
-        starts = _starts(request)
-        matrix = _distances(x, request)
-        found = (kmedoids.fasterpam(matrix, request["k"], random_state=n) for n in range(starts))
-        return min(found, key=lambda each: each.loss).medoids
-
-    def cost(x, medoids):
-        x, metric, options = measured_by(x, request)
-        distances = cdist(x[medoids], x, metric, **options).min(axis=0)
-        return distances.sum() - distances[medoids].sum()
-
-    if "sample_size" in request:  # which asks for a rougher answer
-        return Rivals([Peer("fasterpam", swap)])
-    return Rivals([Peer("fasterpam", swap, cost)], lambda x, job: cost(x, job.array("medoids")))
+    peer, objective = distances.medoid_contest(request)
+    return Rivals([peer], None if "sample_size" in request else objective)  # asked to be rough
 
 
 def _divisive(request, width):
+    def average(x, request):
+        return trees.FASTCLUSTER.call(x, request | {"linkage": "average"})
+
     if {"method", "metric"} & request.keys():
-        tree = _agglomerative(request, width).peers[0].call
-        average = Peer("average linkage", lambda x, _: tree(x, request | {"linkage": "average"}))
-        return Rivals([average], target=0)
+        return Rivals([Peer("average linkage", average)], target=0)
     peer = Peer("scikit-learn", codebooks.bisecting, codebooks.squared_error)
     return Rivals([peer], _error_about_means)
 
 
 def _threshold(request, width):
-    def connect(x, request):
-        from sklearn.cluster import DBSCAN
-
-        x, metric, options = measured_by(x, request)
-        model = DBSCAN(request["max_distance"], min_samples=1, metric=metric, n_jobs=-1, **options)
-        return model.fit(x)
-
-    return Rivals([Peer("DBSCAN", connect)], target=0 if "method" in request else 2)
+    if "method" in request:
+        return Rivals([distances.DBSCAN], target=0)
+    return Rivals([distances.DBSCAN], distances.our_cluster_count, exact=True)
 
 
 def _mean_shift(request, width):
@@ -268,11 +216,11 @@ def _choose_k(request, width):
         from sklearn.metrics import silhouette_score
 
         counts = range(2, request["k_max"] + 1)
-        starts = _starts(request)
+        starts = starts_for(request)
         if request.get("model") == "gaussian-mixture":
             return [scikit_learn_mixture(x, request | {"k": k}).bic(x) for k in (1, *counts)]
         if request.get("model") == "kmedoids" or request.get("metric", "cosine") != "cosine":
-            np.fill_diagonal(matrix := _distances(x, request), 0)
+            matrix = all_distances(x, request)
             fits = [kmedoids.fasterpam(matrix, k).labels for k in counts]
             return [kmedoids.silhouette(matrix, labels) for labels in fits]
         fits = [KMeans(k, n_init=starts, random_state=0).fit_predict(x) for k in counts]
@@ -282,23 +230,13 @@ def _choose_k(request, width):
 
 
 def _evaluate(request, width):
-    def score(data, request):
-        from sklearn import metrics
-
-        x, metric, options = measured_by(data[0], request)
-        scores = (metrics.calinski_harabasz_score, metrics.davies_bouldin_score)
-        silhouette = partial(metrics.silhouette_score, metric=metric, **options)
-        return [each(x, data[1]) for each in (silhouette, *scores * (metric == "euclidean"))]
-
-    return Rivals([Peer("scikit-learn", score, convert=_labelled(request))])
+    peer = replace(distances.SILHOUETTE, convert=_labelled(request))
+    if "job_id" in request:  # whose labels the peer does not have
+        return Rivals([peer])
+    return Rivals([peer], distances.our_silhouette, exact=True)
 
 
 def _hdbscan(request, width):
-    def fast(x, request):
-        import fast_hdbscan
-
-        return fast_hdbscan.HDBSCAN(min_cluster_size=request["min_cluster_size"]).fit(x)
-
     def general(x, request):
         from sklearn.cluster import HDBSCAN
 
@@ -307,7 +245,7 @@ def _hdbscan(request, width):
         return HDBSCAN(size, metric=metric, metric_params=options, copy=False).fit(x)
 
     has_tree = "metric" not in request and width < 100
-    return Rivals([Peer("fast_hdbscan", fast) if has_tree else Peer("scikit-learn", general)])
+    return Rivals([trees.FAST_HDBSCAN if has_tree else Peer("scikit-learn", general)])
 
 
 def _diagnose(request, width):

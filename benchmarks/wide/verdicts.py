@@ -37,11 +37,14 @@ def row(measured: Measurement, usual: Measurement | None = None) -> str:
     return f"| {' | '.join([*cells, growth])} |"
 
 
-def summary(measurements: list[Measurement]) -> str:
+def summary(measurements: list[Measurement], unfinished: list[str]) -> str:
     judged = sorted(filter(excess, measurements), key=excess, reverse=True)
     slow = sum(excess(each) > 1 for each in judged)
     worse = sum(each.worse_objective for each in judged)
-    counts = f"Of {len(judged)} rows with a target, {slow} are too slow and {worse} end worse."
-    return "\n".join(
-        [f"\n{counts} The ten slowest for their targets:\n", HEADER, *map(row, judged[:10])]
-    )
+    lines = [f"\nOf {len(judged)} rows with a target, {slow} are too slow and {worse} end worse."]
+    lines += [
+        f"{len(unfinished)} were refused or did not end.",
+        *(f"- {each}" for each in unfinished),
+    ]
+    lines += ["\nThe ten slowest for their targets:\n", HEADER, *map(row, judged[:10])]
+    return "\n".join(lines)
