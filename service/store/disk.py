@@ -14,7 +14,7 @@ Pieces: TypeAlias = Sequence[bytes | memoryview]
 """A file's content, in runs of bytes that need not be copied together."""
 
 _JOINED_BYTES = 256 << 10
-_SYNC_BYTES = 8 << 20
+_SYNC_BYTES = 4 << 20
 _FREE_BYTES = 32 << 20
 _LONGEST_FREED_AT_ONCE = 320 << 20
 
