@@ -10,11 +10,11 @@ from pathlib import Path
 
 from benchmarks.case import Case, all_cases
 from benchmarks.client import Client
+from benchmarks.deployment import temporary_service
 from benchmarks.inputs import Inputs, MissingDataError
 from benchmarks.measure import Measurement, Pace, free_blas, measure
 from benchmarks.optima import optima_table
 from benchmarks.peer_process import PeerProcess
-from service.cli.launcher import temporary_service
 
 _HEADER = """\
 | work | shape | ours | peers | ratio | target | objective, ours / peers | peak MB, ours / peers |

@@ -18,6 +18,7 @@ from typing import Any
 import httpx
 import numpy as np
 import psutil
+import redis
 
 from benchmarks.deployment import Deployment, compute_processes, deployment, eventually
 
@@ -31,6 +32,7 @@ class Verdict:
     endings: Counter[str]  # `right`, `wrong`, `lost`, `stuck`, or a failure's code
     repeated: int  # jobs that needed more than one attempt
     duplicates: int  # jobs beyond one for each idempotency key
+    stray_files: int  # neither deleted nor in the trash, once everything is deleted
 
 
 def run_chaos(folder: Path, *, jobs: int, kills: int, seed: int, lease_seconds: float) -> Verdict:
@@ -56,6 +58,7 @@ def run_chaos(folder: Path, *, jobs: int, kills: int, seed: int, lease_seconds: 
             endings=Counter(_judge(job, answers[n]) for job, n in zip(ended, choices, strict=True)),
             repeated=sum(job.get("attempts", 0) > 1 for job in ended),
             duplicates=_count_jobs(client) - len(requests) - jobs,
+            stray_files=_count_stray_files(running),
         )
 
 
@@ -129,6 +132,17 @@ def _count_jobs(client: httpx.Client) -> int:
         query["cursor"] = page["next_cursor"]
 
 
+def _count_stray_files(running: Deployment) -> int:
+    client, storage = running.client, running.folder / "storage"
+    for collection in ("/v1/jobs", "/v1/datasets"):
+        while items := client.get(collection).json()["items"]:
+            for item in items:
+                client.delete(f"{collection}/{item['id']}").raise_for_status()
+    with redis.Redis.from_url(running.server.url, decode_responses=True) as server:
+        trash = set(server.zrange("clustering-shared:trash", 0, -1))
+    return sum(str(file.relative_to(storage)) not in trash for file in storage.glob("default/*/*"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1000)
@@ -139,7 +153,9 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         verdict = run_chaos(Path(folder), **vars(options))
     print(verdict)
-    sys.exit(verdict.endings["right"] != options.jobs or verdict.duplicates != 0)
+    sys.exit(
+        verdict.endings["right"] != options.jobs or bool(verdict.duplicates or verdict.stray_files)
+    )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Redis, an API and workers as separate processes on loopback, for a script or test to disturb."""
+"""A service on loopback for a script or test: `serve`, or separate processes to disturb."""
 
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +13,30 @@ import httpx
 import psutil
 
 from service.cli.embedded import EmbeddedServer, embedded_server
-from service.cli.launcher import await_listening, launch
+from service.cli.launcher import LaunchedService, await_listening, launch, listening_service
 from service.process.tether import Tethered
 
 Found = TypeVar("Found")
+
+
+@dataclass(frozen=True)
+class RunningService(LaunchedService):
+    client: httpx.Client  # with `url` as its base
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+
+@contextmanager
+def temporary_service(*flags: str, data_dir: Path | None = None) -> Iterator[RunningService]:
+    """A `listening_service` that is ready for jobs."""
+    with (
+        listening_service(*flags, data_dir=data_dir) as service,
+        httpx.Client(base_url=service.url, timeout=330, trust_env=False) as client,
+    ):
+        eventually(lambda: client.get("/readyz").is_success, 120)
+        yield RunningService(**vars(service), client=client)
 
 
 class Deployment:

@@ -25,8 +25,7 @@ from httptools import HttpResponseParser
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 
-from benchmarks.deployment import descendants, eventually
-from service.cli.launcher import RunningService, temporary_service
+from benchmarks.deployment import RunningService, descendants, eventually, temporary_service
 from service.process import machine
 from service.store.records import new_id
 from service.store.storage import StorageSettings

@@ -1,6 +1,6 @@
 import pytest
 
-from service.cli.launcher import temporary_service
+from benchmarks.deployment import temporary_service
 
 
 @pytest.fixture(scope="session")

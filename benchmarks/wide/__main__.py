@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.case import Case
 from benchmarks.client import Client, RefusedError
+from benchmarks.deployment import temporary_service
 from benchmarks.measure import Measurement, Pace, free_blas, measure
 from benchmarks.metrics import distances_from
 from benchmarks.peer_process import PeerProcess, UnablePeerError
@@ -21,7 +22,6 @@ from benchmarks.wide.peers import rivals
 from benchmarks.wide.surroundings import GROUPS
 from benchmarks.wide.tables import blobs
 from service.algorithms.catalog import CATALOG
-from service.cli.launcher import temporary_service
 
 _USUAL_ROWS_AROUND_JOBS = 1_000_000
 _TIMEOUT_SECONDS = 60

@@ -120,16 +120,24 @@ class Model:
         """Whether the result has an array of this name."""
         return name in self.header.arrays
 
+    def layout(self, name: str) -> dict[str, Any]:
+        """The `shape` and `dtype` of one of the result's arrays; a problem if there is none."""
+        if not self.has(name):
+            known = listing(list(self.header.arrays), most=20) or "none"
+            raise ProblemError(
+                "unknown_array", f"This result has no array '{name}'. It has: {known}.", status=404
+            )
+        return self.header.arrays[name]
+
     def array(self, name: str) -> Floats:
         """One of the result's arrays, whole."""
-        self._require(name)
+        self.layout(name)
         stored = self.tensors[name]
         return as_matrices(stored) if ROLES[name].holds == "covariances" else stored
 
     def array_page(self, name: str, offset: int = 0, limit: int | None = None) -> dict[str, Any]:
         """An `ArrayPage` of up to `limit` entries along the first axis."""
-        self._require(name)
-        shape = self.header.arrays[name]["shape"]
+        shape = self.layout(name)["shape"]
         most = max(1, PAGE_VALUES // max(1, math.prod(shape[1:])))
         stop = min(shape[0], offset + min(most, limit or most))
         values = self._entries(name, offset, stop) if offset < stop else np.empty(0)
@@ -140,6 +148,10 @@ class Model:
             "values": values.ravel(),
             "next_offset": stop if stop < shape[0] else None,
         }
+
+    def count_values(self) -> int:
+        """In all the result's arrays as they are served, which can be far more than are stored."""
+        return sum(math.prod(layout["shape"]) for layout in self.header.arrays.values())
 
     def result(self, job_url: str, arrays: bool = True) -> dict[str, Any]:
         """The `Result`, with its arrays as NumPy's, which orjson writes directly."""
@@ -165,13 +177,6 @@ class Model:
         else:
             stored = self.tensors[name][start:stop]
         return as_matrices(stored) if role.holds == "covariances" else stored
-
-    def _require(self, name: str) -> None:
-        if not self.has(name):
-            known = listing(list(self.header.arrays), most=20) or "none"
-            raise ProblemError(
-                "unknown_array", f"This result has no array '{name}'. It has: {known}.", status=404
-            )
 
 
 class _StoredTensors(Mapping[str, Floats]):

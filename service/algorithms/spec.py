@@ -34,7 +34,7 @@ class Shape:
 
     def column(self, name: str) -> Column:
         """The summary of a side column, which admission has found to exist."""
-        return next(column for column in self.summary.columns if column.name == name)
+        return self.summary.columns[self.summary.arrays.positions[name]]
 
 
 @dataclass(frozen=True, slots=True)

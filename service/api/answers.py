@@ -85,9 +85,7 @@ async def job_response(services: Services, job: JobRecord, *, arrays: bool) -> R
 
 def all_parameters(services: Services, job: JobRecord) -> dict[str, Any]:
     """With those that are too long for the record. Blocks."""
-    if (key := job.submission.bulky_parameters) is None:
-        return job.parameters
-    return job.parameters | dict(orjson.loads(services.store.storage.fetch(key).read_bytes()))
+    return services.store.storage.with_bulky(job.parameters, job.submission.bulky_parameters)
 
 
 def _model_links(url: str, model: Model) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from service.contract.problem import ProblemError
 
 Body = TypeVar("Body", bound=BaseModel)
 
+_MOST_READ_FAULTS = 10_000  # Each becomes a dictionary, and a body can hold millions.
+
 
 async def limited_chunks(
     request: Request, limit: int, refusal: ProblemError
@@ -47,5 +49,8 @@ def _parse(text: bytes, schema: type[Body]) -> Body:
     try:
         return schema.model_validate_json(text)
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_READ_FAULTS:
+            detail = f"The body has {count:,} faults. See /docs for what this route takes."
+            raise ProblemError("invalid_request", detail) from None
         faults = error.errors(include_url=False, include_context=False, include_input=False)
         raise invalid_request(faults, list(schema.model_fields)) from None

@@ -71,7 +71,8 @@ class Services:
         if self.settings.storage.is_bucket:
             return None
         path = self.store.storage.fetch(key)
-        return Model.open(path) if path.stat().st_size <= SMALL_BYTES else None
+        model = Model.open(path) if path.stat().st_size <= SMALL_BYTES else None
+        return model if model and model.count_values() <= SMALL_BYTES // 4 else None
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""

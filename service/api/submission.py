@@ -76,6 +76,8 @@ class _Draft:
 
     async def accept(self, key_digest: str | None, fingerprint: str | None) -> JobRecord:
         call, parameters, settings = self.call, self.parameters, self.call.services.settings
+        if not self.is_small or settings.storage.is_bucket:
+            await call.store.jobs.require_place(settings.max_queued_jobs)
         jobs = {field: await call.job(name) for field, name in parameters.source_jobs().items()}
         models: dict[str, Model] = {f: await call.services.model(job) for f, job in jobs.items()}
         rows = await self._find_rows()
@@ -147,7 +149,7 @@ def _split(parameters: JobParameters) -> tuple[dict[str, Any], dict[str, Any]]:
         if isinstance(value, list | dict | str) and len(_encode(value)) > _LONGEST_RECORDED_VALUE
     ]
     moved = {name: values.pop(name) for name in bulky}
-    _encode(values)
+    _encode(values)  # Refuses a huge whole number among them too.
     return values, moved
 
 
@@ -173,7 +175,7 @@ def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[s
 
 
 def _lane(admission: Admission) -> Lane:
-    small = admission.work <= _SMALL_JOB_SECONDS and admission.memory_bytes <= _SMALL_JOB_BYTES
+    small = admission.seconds <= _SMALL_JOB_SECONDS and admission.memory_bytes <= _SMALL_JOB_BYTES
     return "small" if small else "large"
 
 

@@ -6,18 +6,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import click
 
 from service.cli.options import variable
 from service.process.tether import Tethered, python_command
-
-if TYPE_CHECKING:
-    import httpx
 
 _START_SECONDS = 120
 
@@ -27,26 +22,15 @@ class LaunchError(click.ClickException):
 
 
 @dataclass(frozen=True)
-class RunningService:
+class LaunchedService:
     url: str
     process: Tethered
     data_dir: Path
     log: Path
 
-    @property
-    def pid(self) -> int:
-        return self.process.pid
-
-    @cached_property
-    def client(self) -> "httpx.Client":
-        """With `url` as its base."""
-        import httpx  # Slow to load, and `run` does without.
-
-        return httpx.Client(base_url=self.url, timeout=330, trust_env=False)
-
 
 @contextmanager
-def listening_service(*flags: str, data_dir: Path | None = None) -> Iterator[RunningService]:
+def listening_service(*flags: str, data_dir: Path | None = None) -> Iterator[LaunchedService]:
     """Run `serve` on a free loopback port until the block ends. Its worker may not be ready yet.
 
     It compiles only what its jobs need, unless `flags` has `--warm-up`. Its data is deleted
@@ -57,21 +41,11 @@ def listening_service(*flags: str, data_dir: Path | None = None) -> Iterator[Run
         command = ["serve", "--port", "0", "--data-dir", str(place), "--no-warm-up", *flags]
         process = launch(command, log, {"TMPDIR": folder})
         try:
-            yield RunningService(await_listening(process, log), process, place, log)
+            yield LaunchedService(await_listening(process, log), process, place, log)
         finally:
             if data_dir is None:
                 process.kill_with_descendants()  # Nothing is kept, so nothing need end in order.
             process.stop(patience_seconds=30)
-
-
-@contextmanager
-def temporary_service(*flags: str, data_dir: Path | None = None) -> Iterator[RunningService]:
-    """A `listening_service` that is ready for jobs."""
-    with listening_service(*flags, data_dir=data_dir) as service, service.client as client:
-        for _ in _polls(service.process, service.log):
-            if client.get("/readyz").is_success:
-                break
-        yield service
 
 
 def launch(
@@ -94,18 +68,11 @@ def launch(
 
 def await_listening(process: Tethered, log: Path) -> str:
     """The URL that a starting API announces in its log."""
-    polls = _polls(process, log)
-    while True:
-        next(polls)
+    deadline = time.monotonic() + _START_SECONDS
+    while process.exit_code() is None and time.monotonic() < deadline:
         for line in log.read_text(errors="replace").splitlines(keepends=True):
             if '"url":' in line and line.endswith("}\n"):
                 return str(json.loads(line)["url"])
-
-
-def _polls(process: Tethered, log: Path) -> Iterator[None]:
-    deadline = time.monotonic() + _START_SECONDS
-    while process.exit_code() is None and time.monotonic() < deadline:
-        yield
         time.sleep(0.02)
     last_lines = log.read_text(errors="replace").splitlines()[-10:]
     raise LaunchError("\n".join(["The service did not start.", *last_lines]))

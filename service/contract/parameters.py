@@ -42,12 +42,12 @@ class JobParameters(InlineRows):
 
     dataset_id: str | None = None
     """An uploaded dataset. Give exactly one of `dataset_id`, `data` and `records`."""
-    columns: list[str] | None = Field(None, min_length=1)
+    columns: Many[str] | None = Field(None, min_length=1)
     """The columns to use. By default: numbers, vectors, booleans, `categories` and `ordinals`,
     but no identifiers. Text columns named here are one-hot encoded."""
-    categories: list[str] | None = None
+    categories: Many[str] | None = None
     """Numeric columns that are codes, to be treated like text."""
-    ordinals: dict[str, list[str]] | None = None
+    ordinals: dict[str, Many[str]] | None = None
     """Column name to its levels in order. Such a column is encoded by rank."""
     id_column: str | None = None
     """Names rows in trees, examples and messages. By default, the first identifier column."""

@@ -74,7 +74,7 @@ class BucketStorage(Storage):
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:
             with _outages(), suppress(FileNotFoundError):
-                self._bucket.delete(list(self._members(key)) or [key])
+                self._bucket.delete(self._members(key) or [key])
             disk.remove(self._copy_of(key))
 
     def identity(self) -> str | None:
@@ -93,9 +93,9 @@ class BucketStorage(Storage):
     def _copy_of(self, key: str) -> Path:
         return self._copies / key.replace("/", ".")
 
-    def _members(self, key: str) -> dict[str, int]:
-        """The objects of a folder, and their sizes. A file has none."""
-        return {found["path"]: found["size"] for found in self._bucket.list(key).collect()}
+    def _members(self, key: str) -> list[str]:
+        """The objects of a folder. A file has none."""
+        return [found["path"] for found in self._bucket.list(key).collect()]
 
     def _upload(self, file: Path, name: str) -> None:
         part_bytes = max(_LEAST_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)
@@ -108,7 +108,7 @@ class BucketStorage(Storage):
             response = self._bucket.get(name)
             if self.room() < response.meta["size"]:
                 self._evict(_KEEP_SECONDS_WHEN_FULL)
-                self.require_room(response.meta["size"])
+                self.require_room(response.meta["size"], promised=True)
             with (target / Path(name).name if members else target).open("wb") as file:
                 file.writelines(response.stream())
 

@@ -56,8 +56,8 @@ class Datasets:
         return key
 
     async def page(self, tenant: str, cursor: str | None, limit: int) -> Page[DatasetRecord]:
-        found = await self._database.call("list_datasets", tenant, cursor, limit + 1)
-        return paged(found, limit, DatasetRecord.parse)
+        found, has_more = await self._database.call("list_datasets", tenant, cursor, limit)
+        return paged(found, has_more, DatasetRecord.parse)
 
     async def delete(self, tenant: str, dataset_id: str) -> None:
         outcome, trash = await self._database.call("delete_dataset", tenant, dataset_id)

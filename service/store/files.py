@@ -1,7 +1,8 @@
 """Keeps storage and records in step, so that no crash leaves a file that nothing points at.
 
 A storage key is in the trash from before its file exists until a record takes it out, and again
-from the moment that record is deleted.
+from the moment that record is deleted. A model's key is named by its job from the attempt's start
+instead, and goes to the trash unless that attempt succeeds.
 """
 
 import asyncio

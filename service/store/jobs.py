@@ -45,12 +45,16 @@ class Jobs:
         if outcome != "created":
             await self._files.discard(submission.files)
         if outcome == "full":
-            detail = f"The queue holds its limit of {max_queued:,} jobs. Try again later."
-            raise ProblemError("queue_full", detail, 429)
+            raise _queue_full(max_queued)
         if outcome == "gone":
             detail = "A dataset or job that this request names has just been deleted."
             raise ProblemError("rows_gone", detail, 410)
         return JobRecord.parse(flat)
+
+    async def require_place(self, max_queued: int) -> None:
+        """Refuse before a job's files are made what `create` would refuse after."""
+        if await self._database.call("count_queued") >= max_queued:
+            raise _queue_full(max_queued)
 
     async def get(self, tenant: str, job_id: str) -> JobRecord:
         if not (flat := await self._database.call("read", tenant, "job", job_id)):
@@ -78,10 +82,10 @@ class Jobs:
         algorithm: str | None,
         dataset_id: str | None,
     ) -> Page[JobRecord]:
-        found = await self._database.call(
-            "list_jobs", tenant, status, algorithm, dataset_id, cursor, limit + 1
+        found, has_more = await self._database.call(
+            "list_jobs", tenant, status, algorithm, dataset_id, cursor, limit
         )
-        return paged(found, limit, JobRecord.parse)
+        return paged(found, has_more, JobRecord.parse)
 
     async def cancel(self, tenant: str, job_id: str) -> JobRecord:
         """End the job unless it has ended. Its worker learns of that at its next beat."""
@@ -95,3 +99,8 @@ class Jobs:
         if outcome != "deleted":
             raise (not_found if outcome == "missing" else in_use)("job", job_id)
         await self._files.discard(trash)
+
+
+def _queue_full(max_queued: int) -> ProblemError:
+    detail = f"The queue holds its limit of {max_queued:,} jobs. Try again later."
+    return ProblemError("queue_full", detail, 429)

@@ -146,11 +146,10 @@ class Page(Generic[Record]):
 
 
 def paged(
-    found: Sequence[Sequence[str]], limit: int, parse: Callable[[Sequence[str]], Record]
+    found: Sequence[Sequence[str]], has_more: int, parse: Callable[[Sequence[str]], Record]
 ) -> Page[Record]:
-    """`found` holds one record beyond `limit` when there is another page."""
-    items = [parse(flat) for flat in found[:limit]]
-    return Page(items, str(items[-1].sequence) if len(found) > limit else None)
+    items = [parse(flat) for flat in found]
+    return Page(items, str(items[-1].sequence) if has_more else None)
 
 
 def not_found(kind: Kind, record_id: str) -> ProblemError:

@@ -11,6 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import orjson
 
 from service.contract.problem import ProblemError
 from service.store import disk
@@ -69,6 +72,10 @@ class Storage(ABC):
     def adopt_identity(self, identity: str) -> None:
         """Take this name, unless another process has just given one."""
 
+    def with_bulky(self, parameters: dict[str, Any], key: str | None) -> dict[str, Any]:
+        """A job's recorded parameters, and those under `key` that were too long for its record."""
+        return parameters | (orjson.loads(self.fetch(key).read_bytes()) if key else {})
+
     @contextmanager
     def holding(self, key: str) -> Iterator[Path]:
         """Like `fetch`, for a reader that may take hours: the path stays until the block ends."""
@@ -92,8 +99,9 @@ class Storage(ABC):
         """How many bytes may be written to the local disk before the reserve is reached."""
         return shutil.disk_usage(self._root).free - self.reserve_bytes
 
-    def require_room(self, size: int = 0) -> None:
-        if self.room() < size:
+    def require_room(self, size: int = 0, *, promised: bool = False) -> None:
+        """Reads and accepted jobs are `promised` half of the reserve. The rest is for Redis."""
+        if self.room() + (self.reserve_bytes // 2 if promised else 0) < size:
             raise disk_full()
 
     def is_up(self) -> bool:
@@ -123,13 +131,12 @@ class FolderStorage(Storage):
     """A folder on a local disk or a shared file system."""
 
     def publish(self, staged: Path, key: str) -> None:
-        target = self._prepare(key)
-        staged.rename(target)  # Before the sync, so that one commit of the journal covers both.
-        disk.sync_tree(target)
+        disk.sync_tree(staged)  # The long part, while a crash would still leave only scratch.
+        staged.rename(target := self._prepare(key))
         disk.sync_folder(target.parent)
 
     def put(self, key: str, pieces: disk.Pieces) -> None:
-        # In place: nobody reads a key before a record names it, and until then it is trash.
+        # In place, since nobody reads it yet. `files.py` says who deletes it after a crash.
         disk.write_durably(self._prepare(key), pieces)
 
     def fetch(self, key: str) -> Path:
@@ -138,8 +145,7 @@ class FolderStorage(Storage):
         return path
 
     def delete(self, keys: Sequence[str]) -> None:
-        if not self.is_up():  # Or an unmounted folder would pass for an emptied one.
-            raise StorageDownError("the storage folder is not there")
+        self._require_up()
         for key in keys:
             disk.remove(self._root / key)
 
@@ -158,10 +164,15 @@ class FolderStorage(Storage):
     def _prepare(self, key: str) -> Path:
         target = self._root / key
         if not target.parent.exists():
+            self._require_up()
             for folder in (target.parent.parent, target.parent):
                 folder.mkdir(exist_ok=True)
                 disk.sync_folder(folder.parent)
         return target
+
+    def _require_up(self) -> None:
+        if not self.is_up():  # Or an unmounted folder would pass for an empty one.
+            raise StorageDownError("the storage folder is not there")
 
 
 def open_storage(settings: StorageSettings) -> Storage:

@@ -59,8 +59,8 @@ class Child:
         self.progress = 0.0
         if self.ready.is_set():
             self._send(assignment)
-        else:
-            self._settle(Report("crashed"))
+        else:  # It died before it had the job.
+            self._settle(Report("interrupted"))
         return outcome
 
     def resident_bytes(self) -> int:

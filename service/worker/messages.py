@@ -45,7 +45,7 @@ class Report:
     """Every line from it, and what the worker concludes when none comes.
 
     `postponed`: storage is down. `crashed`: the process died or froze. `interrupted`: the worker
-    is stopping, or the job is no longer its own.
+    is stopping, has lost the job, or had no process for it.
     """
 
     event: Literal["pulse", "ready", "succeeded", "failed", "postponed", "crashed", "interrupted"]

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 
-import orjson
-
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
 from service.algorithms.steps.admission import Limits
@@ -18,7 +16,7 @@ from service.core.progress import Progress
 from service.core.runtime import parallel
 from service.process import machine
 from service.store import disk
-from service.store.storage import StorageDownError, disk_full, open_storage
+from service.store.storage import StorageDownError, open_storage
 from service.tables.table import Table
 from service.worker import warmup
 from service.worker.messages import Assignment, Report, Setup
@@ -78,10 +76,8 @@ class Runner:
             Limits(**assignment.limits),
             progress,
         )
-        # An accepted job may use half of the reserve. The rest keeps Redis alive.
         content = model.file_content()
-        if storage.room() + storage.reserve_bytes // 2 < sum(map(len, content)):
-            raise disk_full()
+        storage.require_room(sum(map(len, content)), promised=True)
         storage.put(assignment.model, content)
         return model
 
@@ -91,9 +87,7 @@ class Runner:
                 disk.remove(left)
 
     def _parameters(self, assignment: Assignment) -> JobParameters:
-        values = assignment.parameters
-        if assignment.bulky_parameters is not None:
-            values |= orjson.loads(self._storage.fetch(assignment.bulky_parameters).read_bytes())
+        values = self._storage.with_bulky(assignment.parameters, assignment.bulky_parameters)
         schema: type[JobParameters] = CATALOG[assignment.algorithm].parameters
         # They were validated at submission, and have since lost their inline rows.
         return schema.model_construct(set(assignment.explicit_parameters), **values)

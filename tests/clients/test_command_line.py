@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.deployment import temporary_service
 from service.algorithms.catalog import CATALOG
-from service.cli.launcher import temporary_service
 
 CUSTOMERS = str(Path(__file__).parents[2] / "examples" / "customers.csv")
 COMMAND = [sys.executable, "-m", "service.cli", "run"]

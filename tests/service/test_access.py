@@ -2,7 +2,7 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from service.cli.launcher import temporary_service
+from benchmarks.deployment import temporary_service
 from service.cli.main import main
 from tests.service.calls import PEOPLE, SMALL_JOB, problem, run, upload
 

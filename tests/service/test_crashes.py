@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
+import httpx
 import psutil
 import pytest
 import redis
 
 from benchmarks.deployment import compute_processes, deployment, eventually
+from service.cli.launcher import await_listening
 from tests.service.calls import (
     PEOPLE,
     SMALL_JOB,
@@ -18,6 +20,7 @@ from tests.service.calls import (
     await_status,
     ended,
     endless_job,
+    new_name,
     problem,
     run,
     stored,
@@ -96,6 +99,39 @@ def test_a_job_survives_its_worker_and_no_compute_process_does(site):
     assert_right(ended(site.client, url), attempts=2)
 
 
+def test_a_worker_that_wakes_after_losing_its_job_cannot_end_it(site):
+    url, children = caught_running(site)
+    worker = psutil.Process(site.workers[0].pid)
+    send(SIGSTOP, [worker])
+    send(SIGCONT, children)
+    await_status(site.client, url, "queued")
+    send(SIGCONT, [worker])
+    assert_right(ended(site.client, url), attempts=2)
+    models = site.folder / "storage/default/models"
+    eventually(lambda: len(list(models.glob(url.rpartition("/")[2] + "*"))) == 1)
+
+
+def test_two_apis_share_their_jobs_and_idempotency_keys(site):
+    second, log = site.launch("api", "--port", "0")
+    with httpx.Client(base_url=await_listening(second, log), timeout=330, trust_env=False) as other:
+        key = {"Idempotency-Key": new_name()}
+        with ThreadPoolExecutor(6) as callers:
+            answers = callers.map(
+                lambda api: api.post("/v1/kmeans?wait=200", json=SMALL_JOB, headers=key).json(),
+                [site.client, other] * 3,
+            )
+            jobs = list(answers)
+    assert jobs == [jobs[0]] * 6
+    assert_right(jobs[0], attempts=1)
+    site.stop(second)
+
+
+def test_a_worker_with_other_storage_refuses_to_start(site):
+    worker, log = site.launch("worker", "--storage-url", str(site.folder / "elsewhere"))
+    assert eventually(worker.exit_code) == 1
+    assert "--storage-url" in log.read_text()
+
+
 def test_a_dead_workers_job_comes_before_those_that_wait(site, endless):
     first, second = submit(site.client, endless), submit(site.client, endless)
     await_status(site.client, first, "running")
@@ -121,7 +157,10 @@ def test_a_job_that_kills_three_times_is_given_up(site, endless):
     url = submit(site.client, endless)
     for attempt in (1, 2, 3):
         eventually(lambda attempt=attempt: site.client.get(url).json()["attempts"] == attempt)
-        send(SIGKILL, compute_processes(site.workers[0].pid))
+        if attempt < 3:
+            send(SIGKILL, compute_processes(site.workers[0].pid))
+    site.kill(site.workers[0])
+    site.start_worker()
     job = ended(site.client, url)
     assert (job["status"], job["error"]["code"], job["attempts"]) == ("failed", "worker_crashed", 3)
     run(site.client)
@@ -192,8 +231,13 @@ def test_jobs_wait_while_storage_is_away(site):
     client, storage = site.client, site.folder / "storage"
     url, children = caught_running(site)
     away = storage.rename(site.folder / "away")
+    storage.mkdir()  # As an unmounted volume leaves it.
     send(SIGCONT, children)
-    for response in (client.post("/v1/datasets", content=PEOPLE), client.get("/readyz")):
+    for response in (
+        client.post("/v1/datasets", content=PEOPLE),
+        client.post("/v1/kmeans", json=SMALL_JOB),
+        client.get("/readyz"),
+    ):
         assert str(site.folder) not in problem(response, 503, "storage_unavailable")
     await_status(client, url, "queued")
     away.rename(storage)

@@ -64,6 +64,8 @@ def test_long_parameters_are_used_and_echoed_but_not_listed(service):
         ('{"k": 1, "data": [[1]], "sclae": "none"}', "`scale`"),
         ('{"k": 1}', "dataset_id"),
         ("[]", "object"),
+        pytest.param(json.dumps({"columns": [0] * 20_000}), "columns[0]", id="many bad items"),
+        pytest.param(json.dumps(dict.fromkeys(range(20_000))), "20,000", id="many bad keys"),
     ],
 )
 def test_a_faulty_body_names_the_place(service, body, place):

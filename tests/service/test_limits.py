@@ -75,6 +75,14 @@ def test_admission_follows_the_memory_that_workers_publish(limited):
     problem(client.get("/readyz"), 503, "no_worker")
 
 
+def test_a_job_that_meets_a_full_disk_says_so(limited):
+    reserve = 2 * shutil.disk_usage(limited.folder).total
+    worker = limited.start_worker("--no-small-lane", "--disk-reserve-bytes", str(reserve))
+    job = ended(limited.client, submit(limited.client))
+    assert (job["status"], job["error"]["code"]) == ("failed", "disk_full")
+    limited.stop(worker)
+
+
 def test_a_full_redis_refuses_writes_but_not_reads_or_deletes(limited):
     client, name, url = limited.client, upload(limited.client), submit(limited.client)
     client.post(f"{url}/cancel")

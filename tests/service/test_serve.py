@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.deployment import descendants, eventually
-from service.cli.launcher import LaunchError, temporary_service
+from benchmarks.deployment import descendants, eventually, temporary_service
+from service.cli.launcher import LaunchError
 from service.process import machine
 from tests.service.calls import run, upload
 

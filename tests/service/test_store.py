@@ -110,6 +110,35 @@ def test_a_job_is_left_to_a_worker_with_enough_memory_and_holds_up_no_other(url,
     with_store(url, tmp_path / "s", use)
 
 
+def test_a_running_job_can_be_deleted_from_a_full_redis(url, tmp_path):
+    async def use(store):
+        job_id = await queued_job(store)
+        attempt = await claim(store)
+        with redis.Redis.from_url(url) as server:
+            server.config_set("maxmemory", 1)
+        await store.jobs.delete("t", job_id)
+        assert not await attempt.beat(0.5)
+        assert isinstance(await claim(store), Bell)
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_wide_datasets_end_a_page_early(url, tmp_path):
+    async def use(store):
+        for name in "abc":
+            with store.storage.staging() as staged:
+                staged.touch()
+                await store.datasets.create(
+                    "t", name, staged, fingerprint="", summary="x" * 3_000_000, ttl_seconds=None
+                )
+        first = await store.datasets.page("t", None, 50)
+        last = await store.datasets.page("t", first.next_cursor, 50)
+        assert [[each.id for each in page.items] for page in (first, last)] == [["c", "b"], ["a"]]
+        assert last.next_cursor is None
+
+    with_store(url, tmp_path / "s", use)
+
+
 def test_a_job_keeps_its_place_unless_it_is_postponed(url, tmp_path):
     async def use(store):
         first, second = await queued_job(store), await queued_job(store)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from service.cli.launcher import temporary_service
+from benchmarks.deployment import temporary_service
 from service.store.records import FORMAT
 from tests.service.calls import run, upload
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from service.algorithms.spec import Inputs, Shape
+from service.contract.base import Many
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError, listing
 from service.core.arrays import Floats
@@ -20,7 +21,7 @@ class StartParameters(JobParameters):
 
     k: int | None = Field(None, ge=1)
     """The number of clusters. `initial_centers` and `initial_label_column` imply it."""
-    initial_centers: list[list[float]] | None = Field(None, min_length=1)
+    initial_centers: Many[Many[float]] | None = Field(None, min_length=1)
     """Start from these centres, in the upload's units and in the order of `features`. The clusters
     keep their order."""
     initial_label_column: str | None = None

@@ -17,6 +17,7 @@ from service.algorithms.common.metrics import (
 from service.algorithms.common.scoring import MOST_CONFUSION_CELLS, MOST_SCATTER_COLUMNS, Scorecard
 from service.algorithms.common.starts import expected_labels
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.contract.base import Many
 from service.contract.problem import ProblemError
 from service.core.progress import Progress, stage
 
@@ -29,13 +30,13 @@ class EvaluateParameters(MetricParameters):
 
     job_id: str | None = None
     """Score this job's labels. Its data, preparation and metric are the defaults."""
-    labels: list[_Label] | None = None
+    labels: Many[_Label] | None = None
     """Each row's cluster. Rows labelled -1 are left out."""
     label_column: str | None = None
     """The column that holds each row's cluster. Rows with -1 or no value are left out."""
     reference_column: str | None = None
     """A column of known classes to compare the clusters with."""
-    reference_labels: list[_Label] | None = None
+    reference_labels: Many[_Label] | None = None
     """Each row's known class, instead of `reference_column`; -1 where it is not known."""
     sample_size: int = Field(50_000, ge=2)
     """The silhouette is exact up to this many rows, and beyond that is estimated from a

@@ -15,7 +15,7 @@ from service.algorithms.common.normals import (
 )
 from service.algorithms.common.starts import StartParameters, check_start, expected_k, given_start
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
-from service.contract.base import Notice
+from service.contract.base import Many, Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
 from service.core.gaussian.covariances import CovarianceType, is_diagonal
@@ -33,9 +33,9 @@ class GaussianMixtureParameters(StartParameters):
     covariance_type: CovarianceType = "full"
     """Any covariance for each component (`full`), one for all (`tied`), independent columns
     (`diagonal`), or one variance for each component (`spherical`)."""
-    known_weights: list[float] | None = Field(None, min_length=1)
+    known_weights: Many[float] | None = Field(None, min_length=1)
     """Hold the components' weights at these, which add up to 1. The clusters keep this order."""
-    known_covariances: list[list[list[float]]] | None = Field(None, min_length=1)
+    known_covariances: Many[Many[Many[float]]] | None = Field(None, min_length=1)
     """Hold the covariances at these k×d×d matrices, in the upload's units, whatever
     `covariance_type` says. The clusters keep this order."""
     optimizer: Literal["em", "gradient"] = "em"

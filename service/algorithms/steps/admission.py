@@ -36,7 +36,7 @@ class Admission:
 
     parameters: JobParameters  # with every default filled in
     memory_bytes: int
-    work: float  # rough seconds on one core
+    seconds: float  # roughly, on one core
     warnings: list[Notice]
     shape: Shape
     plan: FeaturePlan | None  # None where the job reuses its source's preparation
@@ -79,11 +79,11 @@ def admit(
             f"Instead, {estimate.alternative}.",
         )
     prepared_bytes = preparing_bytes + (plan.passing_bytes if plan else 0)
-    work = estimate.seconds + prepared_bytes * _PREPARING_SECONDS_PER_BYTE
+    seconds = estimate.seconds + prepared_bytes * _PREPARING_SECONDS_PER_BYTE
     warnings = plan.warnings if plan else []
     if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
         warnings = [warning for warning in warnings if warning.code != "dominant_column"]
-    return Admission(parameters, memory_bytes, work, warnings, shape, plan)
+    return Admission(parameters, memory_bytes, seconds, warnings, shape, plan)
 
 
 def _peak_of_steps(

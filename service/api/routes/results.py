@@ -1,7 +1,9 @@
 """Fetch from, and use, the model of a job that has succeeded."""
 
 import io
+import math
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from service.algorithms import usage
+from service.algorithms.model import Model
 from service.api.answers import json_response
 from service.api.arguments import JobId
 from service.api.bodies import read_json
@@ -17,7 +20,6 @@ from service.api.services import Call, Pool, ThisCall
 from service.contract.parameters import InlineRows
 from service.contract.result import ArrayPage
 from service.contract.usage import Cut, Decoded, DecodeRequest, Prediction
-from service.core.arrays import Floats
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
@@ -30,11 +32,12 @@ _CHUNK_BYTES = 1 << 20
 async def download_array(call: ThisCall, job_id: JobId, name: ArrayName) -> Response:
     """One array of the result, whole, for `numpy.load`."""
     model = await call.model(job_id)
-    array = await call.services.run("quick", lambda: model.array(name))
-    header = _npy_header(array)
+    layout = model.layout(name)
+    shape, dtype = tuple(layout["shape"]), np.dtype(layout["dtype"])
+    header = _npy_header(shape, dtype)
     return StreamingResponse(
-        _npy_chunks(header, array),
-        headers={"Content-Length": str(len(header) + array.nbytes)},
+        _npy_chunks(call, header, model, name),
+        headers={"Content-Length": str(len(header) + math.prod(shape) * dtype.itemsize)},
         media_type="application/octet-stream",
     )
 
@@ -134,14 +137,21 @@ async def _computed(call: Call, pool: Pool, compute: Callable[[], dict[str, Any]
     return await call.services.run(pool, lambda: json_response(compute()))
 
 
-def _npy_header(array: Floats) -> bytes:
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
     return header.getvalue()
 
 
-async def _npy_chunks(header: bytes, array: Floats) -> AsyncIterator[bytes | memoryview]:
+async def _npy_chunks(
+    call: Call, header: bytes, model: Model, name: str
+) -> AsyncIterator[bytes | memoryview]:
+    """A page at a time, so that gigabytes are never held at once."""
     yield header
-    content = array.reshape(-1).view(np.uint8).data
-    for start in range(0, len(content), _CHUNK_BYTES):
-        yield content[start : start + _CHUNK_BYTES]
+    offset: int | None = 0
+    while offset is not None:
+        page = await call.services.run("quick", partial(model.array_page, name, offset))
+        content, offset = page["values"].view(np.uint8).data, page["next_offset"]
+        for start in range(0, len(content), _CHUNK_BYTES):
+            yield content[start : start + _CHUNK_BYTES]

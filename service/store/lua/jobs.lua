@@ -52,8 +52,8 @@ end
 
 local function disown(job)
   if job.model then
+    redis.call('HDEL', job.key, 'model') -- First: a full Redis judges a script by its first write.
     trash(job.model)
-    redis.call('HDEL', job.key, 'model')
     job.model = false
   end
 end
@@ -79,7 +79,7 @@ local function finish(job, status, ...)
   announce(job)
 end
 
-local function count_queued()
+function operations.count_queued()
   local queued = 0
   for _, lane in ipairs(LANES) do queued = queued + redis.call('ZCARD', keys.lane(lane, 'queued')) end
   return queued
@@ -104,7 +104,7 @@ function operations.create_job(format, submission, parameters, warnings, max_que
     local earlier = operations.find_idempotent(job.tenant, job.idempotency_key)
     if #earlier > 0 then return { 'repeated', earlier, 0 } end
   end
-  if count_queued() >= tonumber(max_queued) then return { 'full', {}, 0 } end
+  if operations.count_queued() >= tonumber(max_queued) then return { 'full', {}, 0 } end
   for _, need in ipairs(job.needs) do
     if operations.still_holds(job.tenant, need.kind, need.id, job.table) == 0 then return { 'gone', {}, 0 } end
   end

@@ -55,14 +55,17 @@ end
 -- Whether an unfinished job reads this record's files.
 local function in_use(key) return tonumber(redis.call('HGET', key, 'users') or 0) > 0 end
 
--- The records of an index that are older than `cursor`, newest first.
+-- The records of an index that are older than `cursor`, newest first, and 1 if more follow.
+-- Wide datasets end a page early, since every other call waits for this one.
 local function page(index, tenant, kind, cursor, limit)
-  local records = {}
+  local records, bytes = {}, 0
   local start = cursor == '' and '+inf' or '(' .. cursor
-  for at, id in ipairs(redis.call('ZREVRANGEBYSCORE', index, start, '-inf', 'LIMIT', 0, limit)) do
+  for at, id in ipairs(redis.call('ZREVRANGEBYSCORE', index, start, '-inf', 'LIMIT', 0, limit + 1)) do
+    if at > tonumber(limit) or bytes > 4e6 then return { records, 1 } end
     records[at] = redis.call('HGETALL', keys.record(tenant, kind, id))
+    for _, text in ipairs(records[at]) do bytes = bytes + #text end
   end
-  return records
+  return { records, 0 }
 end
 
 function operations.read(tenant, kind, id)

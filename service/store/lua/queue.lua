@@ -43,12 +43,12 @@ function operations.list_silent(...)
   return found
 end
 
-local function model_key(job, attempt) return job.tenant .. '/models/' .. job.id .. '-' .. attempt end
+local function model_stem(job, attempt) return job.tenant .. '/models/' .. job.id .. '-' .. attempt end
 
 local function find_owned(lane, attempt)
   for _, member in ipairs(redis.call('ZRANGE', keys.lane(lane, 'running'), 0, -1)) do
     local job = load_job(split(member))
-    if job.model == model_key(job, attempt) then return job end
+    if string.find(job.model, model_stem(job, attempt), 1, true) then return job end
   end
 end
 
@@ -88,7 +88,9 @@ function operations.claim_job(lane, stream, group, attempt, is_repeat, format, m
       return { 'empty', 0, keys.bell(attempt) }
     end
     move(job, 'running')
-    redis.call('HSET', job.key, 'model', model_key(job, attempt), 'lease', lease,
+    -- With the time, since an earlier try of this call may have left its key in the trash.
+    local model = model_stem(job, attempt) .. '-' .. clock[1]
+    redis.call('HSET', job.key, 'model', model, 'lease', lease,
       'attempts', job.attempts + 1, 'started_at', stamp(now), 'beat_at', stamp(now))
   end
   return { 'claimed', operations.lacks_call(lane, stream, group), redis.call('HGETALL', job.key) }
