@@ -16,6 +16,7 @@ from service.contract.problem import ProblemError
 from service.contract.usage import DecodeRequest
 from service.core.arrays import Floats, Ints
 from service.tables.export import rows_csv as export_rows
+from service.tables.limits import MAX_COLUMNS
 from service.tables.parsing.inline import inline_table
 from service.tables.table import Table
 
@@ -46,8 +47,10 @@ def _way_to_predict(model: Model) -> str:
 def predict(model: Model, rows: InlineRows) -> dict[str, Any]:
     """The `Prediction` for new rows, prepared as the fit's own were."""
     kind = kind_of(model)
-    table = inline_table(rows)
-    _limit_size(model, table.summary.rows, "Send fewer rows at a time, or use the assign route.")
+    count = len(rows.data or rows.records or ())
+    _limit_size(model, count, "Send fewer rows at a time, or use the assign route.")
+    fitted_width = max(model.preparation.recipe.table_width, len(model.preparation.offset))
+    table = inline_table(rows, max_columns=max(MAX_COLUMNS, fitted_width))
     features = model.preparation.apply(table)
     with naming_rows(table, None, features.rows):
         placed = kind.predict(model.state, features)

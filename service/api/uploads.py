@@ -13,14 +13,12 @@ from service.api.services import SMALL_BYTES, Call, Services
 from service.contract.dataset import ReadOptions, TableSummary
 from service.contract.problem import ProblemError
 from service.store.records import DatasetRecord, new_id
-from service.store.storage import disk_full
-from service.tables.blocks import SteadyWriter
+from service.tables.blocks import SHARE, SteadyWriter
+from service.tables.parsing.readers.npy import NPY_SIGNATURE
 
 _BATCH_BYTES = 2 << 20
 _LONGEST_UNSYNCED = 320 << 20
-_NPY = b"\x93NUMPY"
 _MULTIPART_SLACK = 16 << 10
-_STORED_BYTES_PER_BYTE = 3  # Roughly: the decompressed file, its cells and its numbers.
 
 
 async def store_upload(
@@ -30,10 +28,10 @@ async def store_upload(
     store = call.store
     if (declared := _declared_bytes(call)) <= call.services.settings.max_upload_bytes:
         store.storage.require_room(declared)
-    earlier = await store.datasets.find(call.tenant, dataset_id) if dataset_id else None
     async with store.files.staging() as upload, store.files.staging() as folder:
         fingerprint = await _receive(call, upload, options, ttl_seconds, hashed=bool(dataset_id))
-        record, is_new = earlier, False
+        record = await store.datasets.find(call.tenant, dataset_id) if dataset_id else None
+        is_new = False
         if record is None:
             services = call.services
             summary = await services.run(
@@ -70,7 +68,9 @@ async def _receive(
     first = await anext(batches)
     # A short file is deleted before it need reach the disk, unless it is itself what is stored. A
     # long one would get there in one burst, which holds up Redis.
-    is_passing = 0 < _declared_bytes(call) <= _LONGEST_UNSYNCED and not first.startswith(_NPY)
+    is_passing = 0 < _declared_bytes(call) <= _LONGEST_UNSYNCED and not first.startswith(
+        NPY_SIGNATURE
+    )
     with target.open("wb") if is_passing else SteadyWriter(target) as file:
 
         def write(batch: bytes) -> None:
@@ -96,22 +96,15 @@ def _ingest(services: Services, upload: Path, options: ReadOptions, folder: Path
     from service.tables.parsing.ingest import ingest_file  # With its readers, slow to import.
 
     settings = services.settings
-    fitting_bytes = services.store.storage.room() // _STORED_BYTES_PER_BYTE
-    if upload.stat().st_size > fitting_bytes:
-        raise disk_full()
+    SHARE.disk_reserve_bytes = services.store.storage.reserve_bytes
     folder.mkdir()
-    try:
-        summary = ingest_file(
-            upload,
-            options,
-            folder,
-            max_bytes=min(settings.max_upload_bytes, fitting_bytes),
-            max_columns=settings.max_columns,
-        )
-    except ProblemError as error:
-        if error.problem.status == 413 and fitting_bytes < settings.max_upload_bytes:
-            raise disk_full() from error
-        raise
+    summary = ingest_file(
+        upload,
+        options,
+        folder,
+        max_bytes=settings.max_upload_bytes,
+        max_columns=settings.max_columns,
+    )
     services.store.storage.require_room()
     return summary
 

@@ -1,5 +1,7 @@
 """What describes clusters: their spread, their typical rows, and how far features vary."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from service.core.arrays import Floats, Ints
@@ -7,7 +9,14 @@ from service.core.runtime.compiler import kernel
 
 _SAMPLE_VALUES = 2**16
 _SAMPLE_LEAST_ROWS = 256
+_GOLDEN = 0.6180339887498949
 _ROUNDING = 1e-11
+
+
+class Contrast(NamedTuple):
+    overall: Floats  # (d,) means
+    spread: Floats  # (d,) standard deviations
+    deviations: Floats  # (k, d) gaps from `overall`, in standard deviations; 0 where unknown
 
 
 def summarize_distances(
@@ -32,32 +41,44 @@ def summarize_distances(
     return np.sqrt(squares / sizes[chosen]), nearest
 
 
-def feature_spread(x: Floats, labels: Ints, means: Floats, sizes: Ints) -> tuple[Floats, Floats]:
-    """Each feature's mean and standard deviation over the clustered rows. NaN cells are skipped.
+def pool_others(labels: Ints, sizes: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """Labels and sizes with the `chosen` clusters first, and all others as one last."""
+    groups = np.full(len(sizes) + 1, len(chosen), np.int32)
+    groups[chosen], groups[-1] = np.arange(len(chosen)), -1
+    return groups.take(labels), np.append(sizes[chosen], sizes.sum() - sizes[chosen].sum())
+
+
+def contrast(x: Floats, labels: Ints, means: Floats, sizes: Ints) -> Contrast:
+    """How the clusters' `means` stand out from all clustered rows. NaN cells are skipped.
 
     The mean and the variance between clusters come from `means`. On large data, the variance
-    within clusters comes from evenly spaced rows.
+    within clusters comes from one row of each stretch.
     """
     means = np.ascontiguousarray(means, np.float64)
     is_known, weights = means == means, sizes.astype(np.float64)
     total = np.maximum(weights @ is_known, 1)
     overall = weights @ np.where(is_known, means, 0) / total
-    between = weights @ np.where(is_known, means - overall, 0) ** 2 / total
+    gaps = np.where(is_known, means - overall, 0)
 
     step = max(1, len(x) // max(_SAMPLE_VALUES // x.shape[1], _SAMPLE_LEAST_ROWS))
     squares, counts = np.zeros((2, x.shape[1]))
     _add_squares(x, labels.astype(np.int32, copy=False), step, means, squares, counts)
-    deviation = np.sqrt(between + squares / np.maximum(counts, 1))
-    # A constant column's means differ by rounding alone.
-    return overall, np.where(deviation > _ROUNDING * np.abs(overall), deviation, 0)
+    spread = np.sqrt(weights @ gaps**2 / total + squares / np.maximum(counts, 1))
+    varies = spread > _ROUNDING * np.abs(overall)  # A constant column's means differ by rounding.
+    return Contrast(overall, spread * varies, gaps / np.where(varies, spread, np.inf))
 
 
 @kernel
 def _add_squares(
     x: Floats, labels: Ints, step: int, means: Floats, squares: Floats, counts: Floats
 ) -> None:
-    """Per column, sum and count the squared gaps of every `step`-th row from its cluster's mean."""
-    for row in range(0, len(x), step):
+    """Per column, sum and count rows' squared gaps from their cluster's mean.
+
+    One row of each `step` is taken. Its place moves by the golden ratio, which cannot fall in with
+    a period in the data.
+    """
+    for stretch in range(len(x) // step):
+        row = stretch * step + int(stretch * _GOLDEN % 1 * step)
         label = labels[row]
         if label >= 0:
             for column in range(x.shape[1]):

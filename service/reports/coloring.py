@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.contract.problem import ProblemError
-from service.core.arrays import Ints
+from service.core.arrays import Floats, Ints
 from service.reports.palette import COLORS, NO_CLUSTER
 from service.reports.profiles import largest_clusters
 from service.reports.rows import Sample
@@ -68,7 +68,7 @@ def by_column(subject: Subject, sample: Sample, name: str) -> Coloring:
     return Coloring(codes, (*colors, NO_CLUSTER), legend, [f"Colours show {shorten(name, 60)}."])
 
 
-def _number_classes(values: Ints) -> tuple[Ints, list[str], tuple[str, ...]]:
+def _number_classes(values: Floats) -> tuple[Ints, list[str], tuple[str, ...]]:
     known = values[~np.isnan(values)]
     distinct = np.unique(known)
     if len(distinct) <= len(COLORS):

@@ -47,7 +47,7 @@ def share_features(preparation: Preparation) -> set[str]:
 def profile_of(rows: Rows) -> Profile:
     """The profile of the `MOST_CLUSTERS` largest clusters."""
     from service.core.clusters import cluster_means
-    from service.core.traits import feature_spread
+    from service.core.traits import contrast, pool_others
 
     model, preparation = rows.model, rows.model.preparation
     sizes = model.array("sizes")
@@ -63,17 +63,13 @@ def profile_of(rows: Rows) -> Profile:
 
     # The other clusters count as one, which is enough for the overall mean and spread.
     clusters = largest_clusters(model, MOST_CLUSTERS)
-    places = np.full(len(sizes), len(clusters), np.int32)
-    places[clusters] = np.arange(len(clusters))
-    groups, group_sizes = places[sample.labels], np.bincount(places, sizes, len(clusters) + 1)
-    means = cluster_means(x, groups, len(clusters) + 1)
-    overall, spread = feature_spread(x, groups, means, group_sizes)
-    means = means[:-1]
-    deviations = np.divide(means - overall, spread, out=np.zeros_like(means), where=spread > 0)
+    groups, group_sizes = pool_others(sample.labels, sizes, clusters)
+    means = cluster_means(x, groups, len(group_sizes))
+    overall, spread, deviations = contrast(x, groups, means, group_sizes)
+    means, deviations = means[:-1], deviations[:-1]
     if is_plain:
         means, overall = preparation.restore(means), preparation.restore(overall)
         spread = spread * preparation.scale
-    deviations = np.nan_to_num(deviations)
     return Profile(clusters, features, shares, means, overall, spread, deviations, sample.notes)
 
 

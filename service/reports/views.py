@@ -60,14 +60,28 @@ def view_of(rows: Rows, columns: list[str], reads_cells: bool = False) -> View:
     return _with_medoids(view, model)
 
 
-def _normals(model: Model) -> tuple[Floats | None, Floats | None]:
-    """The (k, d) centres and (k, d, d) covariances, as far as the model has them."""
+def _centers(model: Model) -> Floats | None:
     if model.has("mean"):
-        covariances = model.array("covariance")[None] if model.has("covariance") else None
-        return model.array("mean")[None], covariances
+        return model.array("mean")[None]
     if not model.has("centers") or model.header.parameters.get("metric") in _ANGULAR:
-        return None, None  # A direction has no place among the rows.
-    return model.array("centers"), model.array("covariances") if model.has("covariances") else None
+        return None  # A direction has no place among the rows.
+    return model.array("centers")
+
+
+def _covariances_along(model: Model, axes: Floats) -> Floats | None:
+    """(k, m, m) along the (d, m) axes, from the stored layout: written out, they may be vast."""
+    if model.has("covariance"):
+        stored = model.tensors["covariance"][None]
+    elif model.has("covariances"):
+        stored = model.tensors["covariances"]
+    else:
+        return None
+    if stored.shape[1] == len(axes):
+        return np.asarray(axes.T @ stored @ axes)
+    if stored.shape[1] == 1:
+        return np.asarray((axes.T * stored) @ axes)
+    roots = stored @ axes
+    return np.asarray(roots.mT @ roots)
 
 
 def _with_medoids(view: View, model: Model) -> View:
@@ -101,12 +115,13 @@ def _on_columns(rows: Rows, sample: Sample, columns: list[str]) -> View:
     named = f"by {series(columns)}"
     fits = width(named) <= _LONGEST_DESCRIPTION
     view = View(sample, points, columns, named if fits else f"on {count(len(columns), 'column')}")
-    centers, covariances = _normals(rows.model)
+    centers = _centers(rows.model)
     if centers is None or not features.keys() >= set(columns):
         return view
     chosen = [features[name] for name in columns]
-    if covariances is not None:
-        covariances = covariances[:, chosen][:, :, chosen]
+    covariances = _covariances_along(
+        rows.model, 1.0 * np.equal.outer(range(centers.shape[1]), chosen)
+    )
     return replace(view, centers=centers[:, chosen], covariances=covariances)
 
 
@@ -125,12 +140,10 @@ def _principal_components(rows: Rows, sample: Sample) -> View:
             break
         weights = np.where(far, 0, weights)
 
-    centers, covariances = _normals(rows.model)
+    centers, covariances = _centers(rows.model), None
     if centers is not None:
         centers = (preparation.scaled(centers) - origin) @ axes
-    if covariances is not None:
-        from_own_units = axes / preparation.scale[:, None]
-        covariances = from_own_units.T @ covariances @ from_own_units
+        covariances = _covariances_along(rows.model, axes / preparation.scale[:, None])
     names = [f"Component {n} ({percent(s)} of the variance)" for n, s in enumerate(shares, 1)]
     source = "the rows' directions" if is_angular else count(len(origin), "feature")
     aside = "" if weights.all() else ", far rows aside"

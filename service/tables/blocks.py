@@ -1,9 +1,12 @@
 """Working through large arrays and files a block at a time."""
 
+import errno
 import os
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from io import BufferedWriter, FileIO
 from itertools import chain, islice
 from pathlib import Path
@@ -18,8 +21,30 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 BLOCK_VALUES = 1 << 17  # a block of float64 stays in the second-level cache
-_SYNC_BYTES = 16 << 20
-_THREADS = min(4, core_count())
+_SYNC_BYTES = 4 << 20  # Every other sync on the disk may wait for one such piece.
+_MOST_THREADS = 4
+
+
+@dataclass(slots=True)
+class Share:
+    """How much of the machine this process may take."""
+
+    threads: int
+    disk_reserve_bytes: int = 0  # to be left free
+
+
+SHARE = Share(core_count())
+
+
+def disk_room(path: Path) -> int:
+    """How many bytes may be written beside `path` before the reserve is reached."""
+    return shutil.disk_usage(path).free - SHARE.disk_reserve_bytes
+
+
+def require_disk_room(path: Path, size: int) -> None:
+    """Fail as a full disk would, while the reserve is still there."""
+    if disk_room(path) < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
@@ -29,7 +54,7 @@ def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]
 
 
 def map_ahead(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _MOST_THREADS
 ) -> Iterator[_Result]:
     """Like `map`, on a few threads, holding only a few results at a time."""
     items = iter(items)
@@ -37,6 +62,7 @@ def map_ahead(
     if len(first) < 2:  # not worth a thread
         yield from map(work, first)
         return
+    threads = min(threads, SHARE.threads)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Result]] = deque()
         for item in chain(first, items):
@@ -55,18 +81,20 @@ class SteadyWriter(BufferedWriter):
 
     def __init__(self, path: Path) -> None:
         super().__init__(FileIO(path, "w"), 1 << 18)
-        self._unsynced = 0
+        self._path, self._unsynced = path, 0
         self._syncer = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
 
     def write(self, data: Any, /) -> int:
-        written = super().write(data)
-        self._unsynced += written
-        if self._unsynced >= _SYNC_BYTES:
-            self._finish_sync()
-            self._syncing = self._syncer.submit(os.fsync, self.fileno())
-            self._unsynced = 0
-        return written
+        content = memoryview(data).cast("B") if len(data) else memoryview(b"")
+        for start in range(0, len(content), _SYNC_BYTES):
+            self._unsynced += super().write(content[start : start + _SYNC_BYTES])
+            if self._unsynced >= _SYNC_BYTES:
+                require_disk_room(self._path, _SYNC_BYTES)
+                self._finish_sync()
+                self._syncing = self._syncer.submit(os.fsync, self.fileno())
+                self._unsynced = 0
+        return len(content)
 
     def close(self) -> None:
         try:

@@ -56,7 +56,7 @@ def _uploaded_parts(table: Table, names: list[str]) -> list[_Part]:
     def matrix_part(names: list[str], whole: bool) -> _Part:
         return partial(_matrix_text, table, table.slots[table.summary.arrays.find(names)], whole)
 
-    if table.load_cells is None:
+    if not table.has_cells:
         whole = all(table.column(name).whole is not False for name in names)
         return [matrix_part(names, whole)] if names else []
     types = table.cells.schema.types

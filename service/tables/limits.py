@@ -8,19 +8,18 @@ MAX_COLUMNS = 65536
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class UploadLimits:
     max_bytes: int
     max_columns: int
+    too_large: str = (
+        "Unpacked, the upload is over the limit of {:,} bytes. Send fewer rows or columns, or "
+        "raise --max-upload-bytes."
+    )
 
     def check_bytes(self, size: int) -> None:
         """Refuse content of this size, once unpacked, if it is too much."""
         if size > self.max_bytes:
-            raise ProblemError(
-                "upload_too_large",
-                f"Unpacked, the upload is over the limit of {self.max_bytes:,} bytes. Send fewer "
-                "rows or columns, or raise --max-upload-bytes.",
-                413,
-            )
+            raise ProblemError("upload_too_large", self.too_large.format(self.max_bytes), 413)
 
     def check_shape(self, rows: int, columns: int) -> None:
         """Every cell counts as a byte at least, even if the file does not spell it out."""

@@ -94,7 +94,7 @@ class Table:
             dtype=self.matrix.dtype.str,
             shape=list(self.matrix.shape),
             offset=offset,
-            has_cells=self.load_cells is not None,
+            has_cells=self.has_cells,
             unused_cells=self.unused_cells,
             named=self.named,
             missing_values=list(self.markers.texts),
@@ -102,6 +102,11 @@ class Table:
         )
         encoded = footer.model_dump_json(exclude_none=True).encode()
         return encoded + len(encoded).to_bytes(8, "little")
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether the cells are kept beside the matrix, which otherwise says it all."""
+        return self.load_cells is not None
 
     @cached_property
     def cells(self) -> Any:
@@ -120,7 +125,7 @@ class Table:
     def slots(self) -> Array:
         """Where each column begins in the matrix; -1 for one that it does not hold."""
         arrays = self.summary.arrays
-        if self.load_cells is None:
+        if not self.has_cells:
             return np.arange(len(arrays.names))
         widths = arrays.width * arrays.is_default
         return np.where(arrays.is_default, np.cumsum(widths) - widths, -1)
@@ -203,7 +208,7 @@ class Table:
 
     def spellings(self, name: str) -> tuple[Array, list[str]]:
         """Like `levels`, but as the cells are written, gaps included, and in no order."""
-        if self.load_cells is None:
+        if not self.has_cells:
             return self.levels(name)
         from service.tables import cells
 
@@ -213,7 +218,7 @@ class Table:
     def texts(self, name: str, rows: Array | slice | None = None) -> list[str]:
         """The cells of a column as they were written."""
         rows = slice(None) if rows is None else rows
-        if self.load_cells is None:
+        if not self.has_cells:
             values = self.matrix[rows, self.positions[self.column(name).name]]
             return ["" if value != value else number_text(value) for value in values.tolist()]
         from service.tables import cells
@@ -293,7 +298,7 @@ def map_cells(path: Path) -> Any:
 
 
 def _read_footer(encoded: bytes) -> _Footer:
-    if not encoded.startswith(b'{"version":%d,' % _VERSION):
+    if int(encoded[: encoded.index(b",")].removeprefix(b'{"version":')) > _VERSION:
         raise ProblemError(
             "newer_format",
             "This dataset was stored by a newer version of the service. Upgrade the service, or "

@@ -68,6 +68,13 @@ def test_an_ellipse_lies_where_its_normal_leaves_five_percent_outside(width):
     np.testing.assert_allclose(squares, chi2.ppf(0.95, 2))
 
 
+@pytest.mark.parametrize("covariance_type", ["full", "diagonal"])
+def test_a_compactly_stored_covariance_is_drawn_as_its_matrix(covariance_type):
+    subject = fitted("mvn", blobs(12, 90), covariance_type=covariance_type)
+    expected = subject.model.array("covariance")[np.ix_([4, 1], [4, 1])]
+    np.testing.assert_allclose(view_of(subject.rows, ["x5", "x2"]).covariances, [expected])
+
+
 @pytest.mark.parametrize("padding", [0, 15])
 def test_one_dimension_is_a_histogram_under_its_density(padding):
     x = blobs(500, 1, 1)

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import pickle
+import shutil
 import sys
 import zipfile
 from datetime import date
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from service.contract.problem import ProblemError
+from service.tables.blocks import SHARE
 from service.tables.export import rows_csv
 from service.tables.table import Table
 from tests.samples import npy
@@ -311,7 +313,7 @@ def test_columns_of_one_type_are_stored_once_and_read_like_any_others(upload, wr
     }
     alone = upload(write(pa.table(columns)))
     beside_text = upload(write(pa.table(columns | {"note": ["same"] * 50})))
-    assert alone.named and alone.load_cells is None
+    assert alone.named and not alone.has_cells
     assert alone.summary.columns == beside_text.summary.columns[:3]
     np.testing.assert_array_equal(alone.matrix, beside_text.matrix, strict=True)
     exports = [b"".join(rows_csv(table, {}, ["a", "b", "c"])) for table in (alone, beside_text)]
@@ -324,3 +326,9 @@ def test_a_workbook_is_read_after_one_that_ended_its_reader(upload, refusal):
     for number in (1, 2):
         assert upload(as_xlsx(Data=[["a"], [number], [5]])).matrix.tolist() == [[number], [5]]
         refusal("upload_too_large", upload, saved(workbook.save))
+
+
+def test_an_upload_that_grows_when_stored_stops_at_the_disks_reserve(upload, monkeypatch, tmp_path):
+    monkeypatch.setattr(SHARE, "disk_reserve_bytes", shutil.disk_usage(tmp_path).total)
+    with pytest.raises(OSError, match="No space"):
+        upload(npy(np.ones((100_000, 16), np.uint8)))

@@ -57,7 +57,10 @@ def estimate(shape: Shape, _: AssignParameters) -> Estimate:
 
 def _seconds(source: Model, rows: int, width: int) -> float:
     has_matrices = source.has("covariances") or source.has("covariance")
-    work_per_value: int = source.header.members.get("k", 1) * (width if has_matrices else 1)
+    k: int = source.header.members.get("k", 1)
+    if source.header.tree_of_clusters:  # A row meets only a few centres at each level.
+        k = min(k, 8 * k.bit_length())
+    work_per_value = k * (width if has_matrices else 1)
     return rows * width * (work_per_value * 1e-10 + 2e-9)
 
 

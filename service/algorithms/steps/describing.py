@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from service.algorithms.roles import renumber
 from service.algorithms.spec import Fit, Inputs
 from service.core.arrays import Floats, Ints
 from service.tables.features.preparation import Preparation
@@ -20,7 +19,7 @@ def describe_clusters(
 ) -> list[dict[str, Any]]:
     """The `clusters` member, in the caller's order."""
     from service.core.clusters import cluster_means, distances_from
-    from service.core.traits import summarize_distances
+    from service.core.traits import pool_others, summarize_distances
 
     members, features = fit.members, inputs.features
     labels, sizes = members["labels"], members["sizes"]
@@ -35,8 +34,8 @@ def describe_clusters(
         means = members["centers"] if fit.centers_are_means else fit.means
         groups, counts, shown = labels, sizes, described
         if means is None:
-            if len(sizes) > MOST_DESCRIBED:
-                groups, counts = _pool_the_rest(labels, sizes, described)
+            if len(sizes) > MOST_DESCRIBED:  # All of their means could outweigh the data.
+                groups, counts = pool_others(labels, sizes, described)
                 shown = np.arange(len(described))
             means = cluster_means(inputs.x, groups, len(counts))
         traits = _traits(inputs.x, groups, means, counts, shown, features.preparation)
@@ -79,24 +78,14 @@ def _largest(sizes: Ints, numbering: Ints) -> Ints:
     return chosen[np.argsort(numbering[chosen])]
 
 
-def _pool_the_rest(labels: Ints, sizes: Ints, described: Ints) -> tuple[Ints, Ints]:
-    """Labels and sizes with all other clusters as one last: their means could outweigh the data."""
-    groups = np.full(len(sizes), len(described), np.int32)
-    groups[described] = np.arange(len(described))
-    counts = np.append(sizes[described], sizes.sum() - sizes[described].sum())
-    return renumber(labels, groups), counts
-
-
 def _traits(
     x: Floats, labels: Ints, means: Floats, sizes: Ints, described: Ints, preparation: Preparation
 ) -> list[list[dict[str, Any]]]:
-    from service.core.traits import feature_spread
+    from service.core.traits import contrast
 
-    overall, deviation = feature_spread(x, labels, means, sizes)
-    means = means[described]
-    gaps = (means - overall) / np.where(deviation > 0, deviation, np.inf)
+    overall, _, gaps = contrast(x, labels, means, sizes)
+    means, gaps = means[described], gaps[described]
     if preparation.encoding == "mixed":
-        gaps[np.isnan(gaps)] = 0
         gaps[:, preparation.categorical] = 0  # the mean of category codes says nothing
 
     each, strength = np.arange(len(means)), np.abs(gaps)

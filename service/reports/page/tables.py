@@ -9,6 +9,7 @@ import numpy as np
 from service.algorithms.usage import kind_of
 from service.core.arrays import Floats, Ints
 from service.core.gaussian import rank
+from service.core.gaussian.covariances import as_matrices, variances_of
 from service.reports.profiles import largest_clusters
 from service.reports.subject import Subject
 from service.reports.wording import number, percent, shorten
@@ -163,7 +164,7 @@ def _normal(subject: Subject) -> Grid | None:
     if not (model.has("mean") and model.has("covariance")):
         return None
     features = model.preparation.features
-    spreads = np.sqrt(model.array("covariance").diagonal()[:_MOST_LINES].clip(0))
+    spreads = np.sqrt(variances_of(model.tensors["covariance"])[:_MOST_LINES].clip(0))
     lines = [
         [shorten(name, 48), number(mean, spread), number(spread, spread)]
         for name, mean, spread in zip(features, model.array("mean"), spreads, strict=False)
@@ -178,7 +179,8 @@ def _correlations(subject: Subject) -> Grid | None:
     if not model.has("covariance"):
         return None
     features = model.preparation.features
-    covariance = model.array("covariance")[:_MOST_CORRELATED_FEATURES, :_MOST_CORRELATED_FEATURES]
+    first = slice(_MOST_CORRELATED_FEATURES)
+    covariance = as_matrices(model.tensors["covariance"], first)[:, first]
     correlations = np.triu(rank.correlations(covariance)[2], 1)
     strongest = np.argsort(-np.abs(correlations), axis=None)[:_MOST_LISTED]
     lines = [

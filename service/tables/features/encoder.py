@@ -173,7 +173,7 @@ class Encoder:
                 f"Column {quoted(source)} has {width} values a row, and the model "
                 f"was fitted on {length}. Send rows like those that it was fitted on.",
             )
-        elif column.unreadable and (column.type == "vector" or self.table.load_cells is None):
+        elif column.unreadable and (column.type == "vector" or not self.table.has_cells):
             raise ProblemError("unreadable_cell", column.unreadable)
         elif slot < 0 or column.unreadable or column.unit not in (None, unit):
             # A few new rows may not show how they are written; the fitted table did.

@@ -5,7 +5,6 @@ those before it, and then transforms its rows like any others, so a row always g
 """
 
 import mmap
-import shutil
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
@@ -19,7 +18,7 @@ import orjson
 from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy, Scale
 from service.contract.problem import ProblemError
-from service.tables.blocks import Array
+from service.tables.blocks import Array, require_disk_room
 from service.tables.features.encoder import Encoder, Recipe
 from service.tables.features.gaps import fill_values, kept_rows
 from service.tables.features.memory import IN_MEMORY_BYTES, held_bytes
@@ -310,15 +309,12 @@ def _collect(
             x[start : start + len(block)] = block
             start += len(block)
         return x
-    if size > 0.9 * shutil.disk_usage(scratch).free:
-        raise ProblemError(
-            "features_too_large",
-            f"Encoded, the rows take {size:,} bytes, and the worker's disk has no room for that. "
-            "Choose fewer `columns`, above all those with many categories.",
-        )
+    require_disk_room(scratch, size)
     # Written, not mapped first: a full disk is then an error and not a crash.
     with tempfile.TemporaryFile(dir=scratch) as file:
-        file.writelines(block.data for block in blocks if len(block))
+        for block in blocks:
+            require_disk_room(scratch, block.nbytes)  # Others may be writing too.
+            file.write(block.data)
         file.flush()
         return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from service.contract.dataset import Column, DecimalMark, TableSummary
 from service.tables import cells
 from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks
-from service.tables.limits import Limits, empty_table
+from service.tables.limits import UploadLimits, empty_table
 from service.tables.parsing.headers import tidy_header, unique_names
 from service.tables.parsing.inference import Reading, infer_readings, refuse_ambiguous
 from service.tables.parsing.profiles import (
@@ -32,7 +32,7 @@ from service.tables.table import MATRIX_FILE, Table, map_matrix
 
 def build_table(
     sheet: Sheet,
-    limits: Limits,
+    limits: UploadLimits,
     markers: Markers = Markers(),  # noqa: B008 (frozen)
     decimal: DecimalMark | None = None,
     folder: Path | None = None,

@@ -14,7 +14,7 @@ from isal import igzip, isal_zlib
 from service.contract.base import Notice
 from service.contract.dataset import FileFormat, ReadOptions, TableSummary
 from service.tables.blocks import SteadyWriter
-from service.tables.limits import Limits, empty_table, unreadable_file
+from service.tables.limits import UploadLimits, empty_table, unreadable_file
 from service.tables.messages import quoted
 from service.tables.parsing.matrices import store_array
 from service.tables.parsing.readers import npy
@@ -26,7 +26,7 @@ from service.tables.table import CELLS_FILE, MATRIX_FILE, Table
 _LITTLE_MEMORY = 1 << 20
 _GZIP = b"\x1f\x8b"
 _SIGNATURES: dict[bytes, FileFormat] = {
-    b"\x93NUMPY": "npy",
+    npy.NPY_SIGNATURE: "npy",
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
     b"\xff\xff\xff\xff": "arrow",
@@ -53,7 +53,7 @@ def ingest_file(
     upload: Path, options: ReadOptions, folder: Path, *, max_bytes: int, max_columns: int
 ) -> TableSummary:
     """Read `upload`, which may be moved, and write its table into the empty `folder`."""
-    limits = Limits(max_bytes, max_columns)
+    limits = UploadLimits(max_bytes, max_columns)
     limits.check_bytes(upload.stat().st_size)
     source = Source(upload, options, Markers.parse(options.missing_values), limits, folder)
     try:

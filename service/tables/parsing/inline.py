@@ -7,11 +7,15 @@ import numpy as np
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array
-from service.tables.limits import MAX_COLUMNS, Limits, check_columns
+from service.tables.limits import MAX_COLUMNS, UploadLimits, check_columns
 from service.tables.parsing.summary import describe_matrix
 from service.tables.table import Table
 
 _MOST_INLINE_CELLS = 1 << 26  # records that share few keys would make a vast, empty table
+_TOO_MANY_CELLS = (
+    "With a column for each key, `records` make over {:,} cells. Give the rows the same keys, or "
+    "upload them as a dataset."
+)
 
 
 def inline_table(rows: InlineRows, *, max_columns: int = MAX_COLUMNS) -> Table:
@@ -25,7 +29,7 @@ def inline_table(rows: InlineRows, *, max_columns: int = MAX_COLUMNS) -> Table:
     from service.tables.parsing.build import build_table
     from service.tables.parsing.readers.records import records_sheet
 
-    limits = Limits(_MOST_INLINE_CELLS, max_columns)
+    limits = UploadLimits(_MOST_INLINE_CELLS, max_columns, _TOO_MANY_CELLS)
     return build_table(records_sheet(rows.records, limits), limits)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from service.contract.base import Notice
 from service.contract.dataset import ReadOptions
-from service.tables.limits import Limits, empty_table
+from service.tables.limits import UploadLimits, empty_table
 from service.tables.spelling import Markers
 from service.tables.table import CELLS_FILE, map_cells, write_cells
 
@@ -25,7 +25,7 @@ class Source:
     path: Path
     options: ReadOptions
     markers: Markers
-    limits: Limits
+    limits: UploadLimits
     folder: Path
     """The dataset's folder."""
 

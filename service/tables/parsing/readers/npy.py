@@ -8,6 +8,8 @@ import numpy as np
 from service.tables.blocks import Array
 from service.tables.limits import empty_table, unreadable_file
 
+NPY_SIGNATURE = b"\x93NUMPY"
+
 
 def map_npy(path: Path) -> Array:
     """The file's array, of one or two dimensions."""

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from service.contract.problem import ProblemError
 from service.tables import cells
-from service.tables.limits import Limits, empty_table, unreadable_file
+from service.tables.blocks import require_disk_room
+from service.tables.limits import UploadLimits, empty_table, unreadable_file
 from service.tables.messages import name_rows, quoted
 from service.tables.parsing.readers.text import not_text
 from service.tables.parsing.sheet import Sheet, Source, batch_of, grouped
@@ -36,7 +37,7 @@ _TYPES = {
 }
 
 
-def records_sheet(records: list[dict[str, Any]], limits: Limits) -> Sheet:
+def records_sheet(records: list[dict[str, Any]], limits: UploadLimits) -> Sheet:
     """Objects as a sheet in memory. A key that an object lacks is a gap."""
     columns = _record_columns(records, limits)
     return Sheet(
@@ -135,10 +136,10 @@ class _Values:
 
     def _read_more(self) -> bool:
         held = len(self._text) - self._position
-        if held > _LONGEST_VALUE:
+        if held >= _LONGEST_VALUE:
             reason = f"one value is over {_LONGEST_VALUE >> 20} MiB; send an array of rows"
             raise self._fault(reason, self._position)
-        more = self._file.read(max(_CHUNK, 3 * held))
+        more = self._file.read(min(max(_CHUNK, 3 * held), _LONGEST_VALUE - held))
         if more:
             self._line += self._text.count("\n", 0, self._position)
             self._text, self._position = self._text[self._position :] + more, 0
@@ -224,6 +225,7 @@ def _read_rows(source: Source, rows: Iterator[Any]) -> Sheet:
             count += len(group)
             source.limits.check_shape(count, len(keys))
             batch = pa.record_batch([pa.nulls(len(group)), *columns.values()], ["", *columns])
+            require_disk_room(spool, batch.get_total_buffer_size())
             with pa.ipc.new_stream(file, batch.schema) as writer:
                 writer.write_batch(batch)
     types = {key: _common_type(found) for key, found in keys.items()}
@@ -243,7 +245,7 @@ def _count_values(row: Any) -> int:
     return sum(len(value) if isinstance(value, list) else 1 for value in values)
 
 
-def _columns(rows: list[Any], model: Any, start: int, limits: Limits) -> dict[str, Any]:
+def _columns(rows: list[Any], model: Any, start: int, limits: UploadLimits) -> dict[str, Any]:
     """Arrow columns from rows that must all be of the same form as `model`."""
     all_objects = isinstance(model, dict) and set(map(type, rows)) == {dict}
     for number, row in enumerate([] if all_objects else rows, start):
@@ -267,7 +269,7 @@ def _form(row: Any) -> str:
     return "an object" if isinstance(row, dict) else "a single value"
 
 
-def _record_columns(records: list[dict[str, Any]], limits: Limits) -> dict[str, Any]:
+def _record_columns(records: list[dict[str, Any]], limits: UploadLimits) -> dict[str, Any]:
     """Arrow columns by key. The members of a nested object become columns `outer.inner`."""
     columns: dict[str, Any] = {}
     for key, values in _values_by_key(records, limits):
@@ -285,7 +287,7 @@ def _record_columns(records: list[dict[str, Any]], limits: Limits) -> dict[str, 
 
 
 def _values_by_key(
-    records: list[dict[str, Any]], limits: Limits
+    records: list[dict[str, Any]], limits: UploadLimits
 ) -> Iterable[tuple[str, list[Any]]]:
     """Each key's values, None where a record lacks it."""
     keys = list(records[0])

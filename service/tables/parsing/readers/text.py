@@ -70,6 +70,7 @@ def _transcode(source: Source, encoding: str) -> Path:
     with source.path.open(encoding=encoding, newline="") as text, SteadyWriter(target) as file:
         while chunk := text.read(_CHUNK):
             file.write(chunk.encode())
+            source.limits.check_bytes(file.tell())
     return target
 
 

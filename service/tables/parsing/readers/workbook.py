@@ -18,6 +18,8 @@ import orjson
 
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
+from service.process.machine import job_memory_bytes
+from service.tables.blocks import disk_room
 from service.tables.limits import empty_table, unreadable_file
 from service.tables.messages import quoted
 from service.tables.parsing.readers.layout import HEAD_ROWS, find_layout, is_blank
@@ -28,6 +30,7 @@ from service.tables.spelling import looks_numeric
 _CHILD = Path(__file__).with_name("workbook_child.py")
 _BASE_MEMORY = 256 << 20
 _MEMORY_PER_BYTE = 16  # of XML; a full sheet needs about 3
+_MOST_MEMORY = job_memory_bytes() // 2
 _SMALL_BYTES = 2 << 20  # of XML
 
 _spare_children: list[subprocess.Popen[bytes]] = []
@@ -91,9 +94,11 @@ def _rank(path: Path) -> int:
 def _extract(source: Source) -> list[str]:
     unpacked = _unpacked_bytes(source)
     memory = _BASE_MEMORY + min(source.limits.max_bytes, _MEMORY_PER_BYTE * unpacked)
+    memory = min(memory, _MOST_MEMORY)
+    room = max(0, min(source.limits.max_bytes, disk_room(source.folder)))
     child = _take_child()
     assert child.stdin and child.stdout
-    request = [str(source.path), str(source.scratch), memory, source.options.sheet]
+    request = [str(source.path), str(source.scratch), memory, room, source.options.sheet]
     os.write(child.stdin.fileno(), orjson.dumps(request) + b"\n")
     answer = child.stdout.readline()
     if answer and unpacked <= _SMALL_BYTES and not _spare_children:
@@ -107,7 +112,9 @@ def _extract(source: Source) -> list[str]:
             "table. Delete such cells, or save the sheet as CSV.",
             413,
         )
-    if child.returncode == errno.ENOSPC:
+    if child.returncode == errno.EFBIG:
+        source.limits.check_bytes(room + 1)
+    if child.returncode in (errno.ENOSPC, errno.EFBIG):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if not answer:
         raise _not_a_workbook()

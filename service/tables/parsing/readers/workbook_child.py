@@ -4,7 +4,7 @@ calamine holds a sheet as a dense grid, copies shared strings into it, and abort
 out, so a small file could otherwise take the service down. It runs as a script, to start quickly,
 and takes one request a line until its input ends:
 
-    [WORKBOOK, FOLDER, MEMORY_BYTES, SHEET or null]
+    [WORKBOOK, FOLDER, MEMORY_BYTES, FILE_BYTES, SHEET or null]
 
 It writes the rows of sheet `i` to `FOLDER/sheet-i`, and answers with a line of the sheet names. An
 empty `sheet-i.fractions` says that some cell is a number, not text, and has a fraction. On failure
@@ -60,10 +60,10 @@ def _write_rows(rows: Iterable[Sequence[object]], path: Path) -> None:
 
 def main() -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _, most = resource.getrlimit(resource.RLIMIT_DATA)
-    for path, folder, memory_bytes, wanted in map(orjson.loads, sys.stdin.buffer):
-        with suppress(ValueError):  # macOS refuses this limit
-            resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, most))
+    for path, folder, memory_bytes, file_bytes, wanted in map(orjson.loads, sys.stdin.buffer):
+        for kind, most in (resource.RLIMIT_DATA, memory_bytes), (resource.RLIMIT_FSIZE, file_bytes):
+            with suppress(ValueError):  # macOS refuses the first
+                resource.setrlimit(kind, (most, resource.getrlimit(kind)[1]))
         try:
             names = _write_sheets(Path(path), Path(folder), wanted)
         except MemoryError:
