@@ -12,10 +12,10 @@ from benchmarks.case import Case
 from benchmarks.cases.kmeans import SKLEARN
 from benchmarks.cases.trees import FASTCLUSTER
 from benchmarks.client import Client
+from benchmarks.deployment import RunningService, temporary_service
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Measurement, Pace, free_blas, measure
 from benchmarks.peer_process import PeerProcess
-from service.cli.launcher import RunningService, temporary_service
 
 _ROWS = (10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000)
 _PATIENCE_SECONDS = 1.5  # a side that has taken this long gets no larger input
