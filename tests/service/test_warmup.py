@@ -1,7 +1,32 @@
+import subprocess
+import sys
+
 import pytest
 
 from service.algorithms.catalog import CATALOG
+from service.algorithms.warmup import run_on_matrix, trial_data
 from service.worker import warmup
+
+_REPEAT = """
+from numba.core import event
+from tests.service.test_warmup import run_usual_trials
+
+with event.install_recorder("numba:compile") as recorder:
+    run_usual_trials()
+print(*{happening.data["dispatcher"].py_func.__name__ for _, happening in recorder.buffer})
+"""
+
+
+def run_usual_trials():
+    for spec in CATALOG.values():
+        run_on_matrix(spec, dict(spec.trials[0].parameters), trial_data(spec.trials[0]))
+
+
+def test_a_second_process_compiles_nothing(pytestconfig):
+    run_usual_trials()
+    command = [sys.executable, "-c", _REPEAT]
+    second = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (second.returncode, second.stdout.split()) == (0, []), second.stderr
 
 
 @pytest.fixture
