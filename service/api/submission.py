@@ -163,7 +163,7 @@ def _encode(value: object) -> bytes:
 
 
 def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[str, Any]) -> None:
-    if (table := rows.unsaved) is not None and table.load_cells is None:
+    if (table := rows.unsaved) is not None and not table.has_cells:
         storage.put(rows.key, table.file_content())
     elif table is not None:
         with storage.staging() as folder:

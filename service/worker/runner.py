@@ -17,6 +17,7 @@ from service.core.runtime import parallel
 from service.process import machine
 from service.store import disk
 from service.store.storage import StorageDownError, open_storage
+from service.tables.blocks import SHARE
 from service.tables.table import Table
 from service.worker import warmup
 from service.worker.messages import Assignment, Report, Setup
@@ -35,6 +36,8 @@ class Runner:
     def __init__(self, setup: Setup) -> None:
         parallel.set_threads(setup.threads)
         self._storage = open_storage(setup.storage)
+        SHARE.threads = setup.threads
+        SHARE.disk_reserve_bytes = self._storage.reserve_bytes // 2  # As `require_room` promises.
         # Jobs come in runs on one dataset, and mapping its pages again is a real cost.
         self._open_table = lru_cache(maxsize=1)(Table.open)
         self._open_model = lru_cache(maxsize=2)(Model.open)

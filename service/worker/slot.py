@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +18,7 @@ from service.worker.crew import Crew
 from service.worker.messages import PULSE_SECONDS, Assignment, Report
 
 _POSTPONED_SECONDS = 1
+_TURN_SECONDS = 10
 
 _log = logging.getLogger(__name__)
 
@@ -39,14 +41,16 @@ class Slot:
 
     async def take_jobs(self) -> None:
         """Run one job after another, until the lane stays empty or the worker stops."""
+        # After an outage, docket delivers again only once every call has returned.
+        deadline = time.monotonic() + _TURN_SECONDS
         try:
             async with asyncio.TaskGroup() as recordings:
-                while await self._take_next(recordings):
+                while await self._take_next(recordings, deadline):
                     pass
         except Exception:  # The job's lease lapses, and the queue calls again.
             _log.exception("A worker met a fault")
 
-    async def _take_next(self, recordings: asyncio.TaskGroup) -> bool:
+    async def _take_next(self, recordings: asyncio.TaskGroup, deadline: float) -> bool:
         """Return whether to go on."""
         async with self._crew.borrow(self._lane) as child:
             if child is None:
@@ -62,7 +66,7 @@ class Slot:
         if ending.event == "postponed":
             return await self._pause(_POSTPONED_SECONDS)
         await asyncio.sleep(0)  # The record goes first, in one round trip with the next claim.
-        return True
+        return time.monotonic() < deadline
 
     async def _claim(self) -> Attempt | Bell | None:
         name, is_repeat = new_id(), False
