@@ -47,14 +47,13 @@ def search_estimate(
     extra += min(3 * cells, (2**24 if effort == "thorough" else 2**20) + cells // 8)  # relaxation
     seconds = cells * (pair_seconds(shape, parameters) / 2 + passes * 1e-9)
     if sampled := sample_size < shape.rows:
-        # The refinement's candidates, which are at least a panel wide for one cluster's rows.
-        extra = max(extra, min(max(cells, 2**23), 48 * k * shape.rows), 48 * shape.rows)
+        extra = max(extra, min(max(cells, 2**23), 48 * k * shape.rows))  # the refinement
         seconds += shape.rows * (20 * k + 500) * 3 * pair_seconds(shape, parameters)
     return Estimate(
         memory_bytes=_CELL_BYTES * (cells + extra)
         + space_bytes(shape, parameters)
         + sampled * 2 * sample_size * row_bytes(shape)
-        + (120 if sampled else 60 + 40 * walks) * shape.rows
+        + (72 if sampled else 60 + 40 * walks) * shape.rows
         + k * (2 * row_bytes(shape) + 24 * shape.width),
         seconds=seconds + (1 if effort == "thorough" else 0.01),
         alternative="give a smaller sample_size, or use kmeans",

@@ -11,6 +11,7 @@ from service.contract.dataset import TableSummary
 from service.contract.parameters import JobParameters, Metric
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
+from service.core.distance.space import WIDE_COLUMNS
 from service.core.errors import UnusableDataError
 from service.tables.features.plan import Encoding
 from service.tables.features.preparation import Preparation
@@ -27,7 +28,7 @@ _ENCODINGS: dict[Metric, Encoding] = {
 }
 _SHARED_WHEN_FLOAT64 = ("euclidean", "manhattan", "chebyshev", "minkowski")
 _NANOSECONDS_PER_COLUMN = {"minkowski": 2.0, "gower": 0.25, "manhattan": 0.1, "chebyshev": 0.1}
-_TILE_BYTES = 32 * 2**20
+_TILE_BYTES = 16 * 2**20
 
 
 class MetricParameters(JobParameters):
@@ -139,15 +140,28 @@ def row_bytes(shape: Shape) -> int:
     return 8 * max(1, shape.width)
 
 
+def own_bytes(shape: Shape, parameters: MetricParameters) -> int:
+    """The memory of `space_of`."""
+    shared = parameters.metric in _SHARED_WHEN_FLOAT64 and shape.itemsize == 8
+    whitening = 80 * shape.width**2 if parameters.metric == "mahalanobis" else 0
+    return whitening + (0 if shared and shape.encoding == "numeric" else rows_bytes(shape))
+
+
+def rows_bytes(shape: Shape, copies: float = 1) -> int:
+    """The size of `copies` of the space's rows, padded to whole panels."""
+    return int(copies * row_bytes(shape) * (shape.rows + 32))
+
+
+def tiles_bytes(shape: Shape) -> int:
+    """The memory of `Tiles`: a copy of the rows, a list of sparse ones' values, and scratch."""
+    is_wide = shape.encoding == "numeric" and shape.width >= WIDE_COLUMNS
+    scratch = min(_TILE_BYTES * (2 if is_wide else 1), 64 * shape.rows**2)
+    return rows_bytes(shape, 1.5 if is_wide else 1) + scratch
+
+
 def space_bytes(shape: Shape, parameters: MetricParameters, copies: int = 1) -> int:
     """The memory of `space_of`, of `copies` more of its rows (`Tiles` holds one), and of tiles."""
-    shared = parameters.metric in _SHARED_WHEN_FLOAT64 and shape.itemsize == 8
-    own = 0 if shared and shape.encoding == "numeric" else 1
-    whitening = 80 * shape.width**2 if parameters.metric == "mahalanobis" else 0
-    tiles = min(_TILE_BYTES, 64 * shape.rows**2)
-    listed = row_bytes(shape) // 2 if shape.encoding == "numeric" and shape.width >= 96 else 0
-    per_row = (own + copies) * row_bytes(shape) + listed  # Wide rows may list their non-zeros.
-    return per_row * (shape.rows + 32) + whitening + tiles
+    return own_bytes(shape, parameters) + tiles_bytes(shape) + rows_bytes(shape, copies - 1)
 
 
 def pair_seconds(shape: Shape, parameters: MetricParameters) -> float:

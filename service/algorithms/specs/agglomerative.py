@@ -1,6 +1,6 @@
 """`agglomerative`: merge the nearest clusters until one is left."""
 
-import math
+from dataclasses import replace
 from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
@@ -10,12 +10,15 @@ from service.algorithms.common.metrics import (
     check_metric,
     has_means,
     metric_encoding,
-    pair_seconds,
     require_means,
-    space_bytes,
     space_of,
 )
-from service.algorithms.common.row_trees import row_tree_fit, searching_estimate, spanning_estimate
+from service.algorithms.common.row_trees import (
+    centers_estimate,
+    matrix_estimate,
+    row_tree_fit,
+    spanning_estimate,
+)
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.core.progress import Progress
 
@@ -59,14 +62,10 @@ def estimate(shape: Shape, parameters: AgglomerativeParameters) -> Estimate:
     if parameters.linkage == "single":
         return spanning_estimate(shape, parameters)
     if parameters.linkage in _ON_CENTERS:
-        return searching_estimate(shape, parameters, copies=6.5, bytes_per_row=240)
-    pairs = math.comb(shape.rows, 2)
+        return centers_estimate(shape, parameters)
     linear = "ward or single" if has_means(shape, parameters) else "single"
-    return Estimate(
-        8 * pairs + space_bytes(shape, parameters, copies=2) + 300 * shape.rows,
-        pairs * (pair_seconds(shape, parameters) + 1e-8),
-        f"use {linear} linkage, which keeps no matrix of distances, or fewer rows",
-    )
+    alternative = f"use {linear} linkage, which keeps no matrix of distances, or fewer rows"
+    return replace(matrix_estimate(shape, parameters), alternative=alternative)
 
 
 def fit(inputs: Inputs, parameters: AgglomerativeParameters, progress: Progress) -> Fit:

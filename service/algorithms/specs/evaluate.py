@@ -11,8 +11,10 @@ from service.algorithms.common.metrics import (
     check_metric,
     measure_of,
     metric_encoding,
+    own_bytes,
     pair_seconds,
-    space_bytes,
+    rows_bytes,
+    tiles_bytes,
 )
 from service.algorithms.common.scoring import MOST_CONFUSION_CELLS, MOST_SCATTER_COLUMNS, Scorecard
 from service.algorithms.common.starts import expected_labels
@@ -79,12 +81,14 @@ def estimate(shape: Shape, parameters: EvaluateParameters) -> Estimate:
     numeric_width = shape.width if shape.encoding == "numeric" else 0
     side = numeric_width + 16 if numeric_width <= MOST_SCATTER_COLUMNS else 0
     compared = parameters.reference_column is not None or parameters.reference_labels is not None
+    # The scatter's working space is free again before the sample is drawn, but not its matrices.
+    scatter = 8 * (5 * side**2 + min(32 * side**2, 2**23))
+    pairs = max(own_bytes(sample, parameters), rows_bytes(sample)) + tiles_bytes(sample)
+    pairs += 8 * min(k * sample.rows, 2**24) + 120 * sample.rows
     return Estimate(
-        memory_bytes=space_bytes(sample, parameters, copies=3)
-        + 8 * min(k * sample.rows, 2**24)
-        + 120 * sample.rows
+        memory_bytes=max(scatter, pairs)
         + (56 if compared else 28) * shape.rows
-        + 8 * (side**2 * 8 + min(32 * side**2, 2**23) + k * (8 * shape.width + 200))
+        + 8 * (3 * side**2 + k * (8 * shape.width + 200))
         + compared * 24 * min(k * shape.rows, MOST_CONFUSION_CELLS),
         seconds=sample.rows**2 * pair_seconds(shape, parameters) / 2
         + shape.rows * (1e-7 + side**2 * 3e-11)

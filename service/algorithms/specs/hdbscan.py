@@ -1,14 +1,11 @@
 """`hdbscan`: dense groups of any shape, and noise."""
 
-from dataclasses import replace
-
 from pydantic import Field
 
 from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
     metric_encoding,
-    row_bytes,
     space_of,
 )
 from service.algorithms.common.row_trees import spanning_estimate
@@ -43,12 +40,7 @@ def check(shape: Shape, parameters: HdbscanParameters) -> HdbscanParameters:
 
 def estimate(shape: Shape, parameters: HdbscanParameters) -> Estimate:
     assert parameters.min_samples is not None
-    tree, neighbors = spanning_estimate(shape, parameters), shape.rows * parameters.min_samples
-    listed = min(shape.rows * 16, neighbors) + min(neighbors, 2**22 + 1024 * parameters.min_samples)
-    # For long lists, each thread may instead hold two copies of the rows that it measures.
-    candidates = 2 * min(shape.rows, 200 * parameters.min_samples) * (row_bytes(shape) + 12)
-    memory = tree.memory_bytes + 12 * listed + 2 * candidates * (parameters.min_samples > 64)
-    return replace(tree, memory_bytes=memory, seconds=tree.seconds + 5e-8 * neighbors)
+    return spanning_estimate(shape, parameters, parameters.min_samples)
 
 
 def fit(inputs: Inputs, parameters: HdbscanParameters, progress: Progress) -> Fit:

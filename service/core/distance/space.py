@@ -37,15 +37,23 @@ class Space(NamedTuple):
         """The number of rows."""
         return len(self.rows)
 
+    @property
+    def suits_matrix(self) -> bool:
+        """Whether the rows are few for their width; see `most_matrix_rows`."""
+        return self.size <= most_matrix_rows(self.rows.shape[1])
+
     def take(self, chosen: Ints | slice) -> "Space":
         """The space of some rows, in the order given."""
         rows = self.rows[chosen] if isinstance(chosen, slice) else self.rows.take(chosen, axis=0)
         return Space(self.code, rows, self.constants)
 
 
-def matrix_pays(size: int, width: int) -> bool:
-    """Whether distances are dear, and their condensed matrix no larger than four sets of rows."""
-    return width >= WIDE_COLUMNS and size <= 8 * width
+def most_matrix_rows(width: int) -> int:
+    """Up to this many rows are wide enough to be measured once, into a condensed matrix.
+
+    That matrix is no larger than four copies of the rows.
+    """
+    return 8 * width if width >= WIDE_COLUMNS else 0
 
 
 def coordinate_space(x: Floats, code: int = EUCLIDEAN) -> Space:

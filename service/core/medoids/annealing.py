@@ -23,16 +23,17 @@ class Candidates:
     """Rows that may become medoids."""
 
     rows: Ints  # (m,) rows of the matrix
-    by_point: Floats | None  # (n, at least m and PANEL): their distances, if they are screened
+    by_point: Floats | None  # (n, m): their distances, if they are screened
 
     @classmethod
     def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
         """Some `rows` to choose k from. A whole `symmetric` matrix, in order, needs no copy."""
-        if k > _SCREENED_MEDOIDS or len(rows) * matrix.shape[1] < _SCREENED_CELLS:
+        cells = len(rows) * matrix.shape[1]
+        if k > _SCREENED_MEDOIDS or len(rows) < PANEL or cells < _SCREENED_CELLS:
             return cls(rows, None)
-        if symmetric and len(rows) == len(matrix) >= PANEL:
+        if symmetric and len(rows) == len(matrix):
             return cls(rows, matrix)
-        by_point = np.zeros((matrix.shape[1], max(len(rows), PANEL)), np.float32)
+        by_point = np.empty((matrix.shape[1], len(rows)), np.float32)
         _gather(matrix, rows, by_point)
         return cls(rows, by_point)
 
@@ -50,7 +51,7 @@ class Candidates:
         allowed = np.zeros(len(self.rows)) if allowances is None else allowances
         if self.by_point is None:
             return swapper.try_swaps(self.rows, allowed)
-        prices = swapper.screen(self.by_point)[: len(self.rows)]
+        prices = swapper.screen(self.by_point)
         tried = np.flatnonzero((prices < allowed) & (prices != 0))
         if allowances is None:  # After the best few, the other prices are out of date.
             tried = tried[np.argsort(prices[tried], kind="stable")[: 3 * len(swapper.best) + 16]]

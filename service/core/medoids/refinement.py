@@ -25,7 +25,7 @@ def refine(
     cells: int,
     random: np.random.Generator,
 ) -> Ints:
-    """Return medoids that cost no more, holding about `cells` distances at a time.
+    """Look for medoids that cost less, holding about `cells` distances at a time.
 
     They may be swapped for the most central rows of each cluster, a few at random, or the rows
     that are served worst.
@@ -39,7 +39,9 @@ def refine(
     )
     refined = medoids.copy()
     for group in _neighborhoods(space.take(medoids), sizes, cells, random):
-        points = np.sort(np.concatenate([members[cluster] for cluster in group]))
+        # A cluster that is too large even alone is judged by a sample.
+        points = np.concatenate([members[cluster] for cluster in group])
+        points = np.sort(points[: cells // _CANDIDATES_PER_CLUSTER])
         count = min(len(points), _FARTHEST * len(group))
         farthest = points[np.argpartition(nearest.distances[points], -count)[-count:]]
         rows = np.unique(np.concatenate([medoids[group], farthest, *(offers[i] for i in group)]))

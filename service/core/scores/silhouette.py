@@ -20,6 +20,7 @@ MOST_SUMS = 2**24
 """No more (cluster, row) sums than this are held at once."""
 
 _BOUNDED_ROWS = 2000
+_BATCH_VALUES = 2**19
 
 
 def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) -> Floats:
@@ -55,10 +56,16 @@ def _widths(own: Floats, other: Floats, labels: Ints) -> Floats:
     return widths
 
 
+def _part(space: Space, rows: Ints) -> Space:
+    """`space.take(rows)`, with no copy where the rows are consecutive."""
+    consecutive = (np.diff(rows) == 1).all()
+    return space.take(slice(rows[0], rows[-1] + 1) if consecutive else rows)
+
+
 def _by_pairs(space: Space, labellings: Ints, counts: Ints, progress: Progress) -> Floats:
     order, offsets = np.lexsort(labellings[::-1]), np.cumsum(counts) - counts
     labellings, each = labellings[:, order], np.arange(space.size)
-    sums = cluster_sums(space.take(order), np.ascontiguousarray(labellings.T + offsets), progress)
+    sums = cluster_sums(_part(space, order), np.ascontiguousarray(labellings.T + offsets), progress)
     widths = np.empty(labellings.shape)
     for found, labels, offset in zip(widths, labellings, offsets, strict=True):
         sizes = np.bincount(labels)
@@ -134,8 +141,10 @@ def _by_cluster(space: Space, labels: Ints, bounds: _Bounds | None, progress: Pr
             lower = aligned_empty(1, padded(size))
             fill_tile(bounds.means, cluster, cluster + 1, panels, 0, size, lower)
             rows = np.flatnonzero(inside | (lower[0, :size] <= bounds.other))
-        members = space.take(np.flatnonzero(inside))
-        means = distance_sums(space.take(rows) if bounds else space, members) / members.size
+        members = _part(space, np.flatnonzero(inside))
+        batches = np.array_split(rows, -(-len(rows) * space.rows.shape[1] // _BATCH_VALUES))
+        sums = [distance_sums(_part(space, batch), members) for batch in batches if len(batch)]
+        means = np.concatenate(sums) / members.size
         own[inside] = means[inside[rows]]
         means[inside[rows]] = np.inf
         with lock:

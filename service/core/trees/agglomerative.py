@@ -1,7 +1,7 @@
 """Agglomerative clustering: from one cluster a row, merge the nearest two until one is left."""
 
 from service.core.arrays import Floats
-from service.core.distance.space import Space, matrix_pays
+from service.core.distance.space import Space
 from service.core.progress import Progress, unwatched
 from service.core.trees import centers, pairwise
 from service.core.trees.dendrogram import from_merges
@@ -28,7 +28,7 @@ def agglomerate(space: Space, linkage: str, progress: Progress = unwatched) -> F
         return from_merges(*unique.copies)
     if linkage in _MATRIX_RULES:
         merges = pairwise.pairwise(unique, _MATRIX_RULES[linkage], progress)
-    elif matrix_pays(*unique.space.rows.shape):
+    elif unique.space.suits_matrix:
         merges = wide_centers(unique, linkage, progress)
     elif linkage == "ward":
         merges = centers.ward(unique, progress)

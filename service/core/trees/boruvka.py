@@ -34,11 +34,6 @@ class _Offers(NamedTuple):
     bounds: Floats  # no edge that it has not seen is cheaper
 
 
-def listed_neighbors(width: int, core_rank: int) -> int:
-    """How many neighbours to list. The less the boxes prune, the dearer a second search is."""
-    return min(16, max(3, width, core_rank + 1))
-
-
 def boruvka_on_screen(screen: Screen, listed: Neighbors, progress: Progress) -> Merges:
     """The tree's edges between the screen's points, whose floors are the core distances, squared.
 

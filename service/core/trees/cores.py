@@ -12,22 +12,17 @@ from service.core.runtime.compiler import lean_kernel
 from service.core.spatial.ranks import ranked_by_tiles, ranked_by_tree
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, nearest
+from service.core.trees.sizes import LISTED_AT_ONCE, longest_list
 
-_LONGEST_LIST = 300
 _TREE_COLUMNS = 24
-_LISTED_AT_ONCE = 2**20
 
 
 def cores_by_search(
     screen: Screen, counts: Floats, rank: int, kept: int, progress: Progress
 ) -> tuple[Neighbors, Floats]:
-    """Each point's `kept` nearest neighbours, and its squared core distance.
-
-    The search for those neighbours can go on to the `rank`-th, but keeping a long list in order
-    costs more than a second search does: the sooner, the better the boxes prune.
-    """
+    """Each point's `kept` nearest neighbours, and its squared core distance."""
     rows = screen.points.high
-    if rank <= min(_LONGEST_LIST, 16 + rows.shape[1] ** 2):
+    if rank <= longest_list(rows.shape[1]):
         return _listed(screen, counts, rank, kept, progress)
     listed, _ = _listed(screen, counts, 1, kept, stage(progress, 0, 0.3))
     ranking = stage(progress, 0.3, 1)
@@ -44,7 +39,7 @@ def _listed(
     needed = min(size - 1, max(kept, rank - 1))
     listed = Neighbors(np.empty((size, kept)), np.empty((size, kept), np.int32))
     cores = np.zeros(size)
-    step = _LISTED_AT_ONCE // needed
+    step = LISTED_AT_ONCE // needed
     for start in range(0, size, step):
         stop = min(start + step, size)
         queries = np.arange(start, stop, dtype=np.int32)

@@ -6,14 +6,15 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.distance.matrices import condensed_matrix
-from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space, matrix_pays
+from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space
 from service.core.progress import Progress, stage
 from service.core.spatial import screen as screens
 from service.core.spatial.ranks import ranked_by_tiles
-from service.core.trees.boruvka import boruvka_on_matrix, boruvka_on_screen, listed_neighbors
+from service.core.trees.boruvka import boruvka_on_matrix, boruvka_on_screen
 from service.core.trees.cores import cores_by_search
 from service.core.trees.merges import Distinct, Merges, distinct, joined
 from service.core.trees.prim import prim
+from service.core.trees.sizes import kept_neighbors
 
 
 def spanning_tree(space: Space, progress: Progress, core_rank: int = 1) -> Merges:
@@ -41,7 +42,7 @@ def spanning_tree(space: Space, progress: Progress, core_rank: int = 1) -> Merge
 
 def _connect(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Merges, Floats]:
     """The edges among the distinct rows, and their core distances."""
-    if matrix_pays(*unique.space.rows.shape):
+    if unique.space.suits_matrix:
         measured = given_space(condensed_matrix(unique.space, stage(progress, 0, 0.7)))
         return _by_all_pairs(replace(unique, space=measured), core_rank, stage(progress, 0.7, 1))
     connect = _by_search if unique.space.code in (SQUARED, EUCLIDEAN) else _by_all_pairs
@@ -53,7 +54,7 @@ def _by_search(unique: Distinct, core_rank: int, progress: Progress) -> tuple[Me
     rows = unique.space.rows
     order, tree = screens.arrange(rows)
     screen = screens.build(screens.plain_points(rows.take(order, axis=0)), tree)
-    kept = listed_neighbors(rows.shape[1], core_rank)
+    kept = kept_neighbors(rows.shape[1], core_rank)
     counts = unique.counts.take(order)
     listed, floors = cores_by_search(screen, counts, core_rank, kept, stage(progress, 0, 0.5))
     screen.points.floors[:] = floors
