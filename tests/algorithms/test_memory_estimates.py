@@ -28,6 +28,7 @@ LARGE_JOBS = [
     ("soft-kmeans", Trial({"k": 3}, 2_000_000, 2)),
     ("hierarchical-kmeans", Trial({"branching": 3, "depth": 2}, 6_000_000, 2)),
     ("kmedoids", Trial({"k": 3}, 5_000, 2)),
+    ("kmedoids", Trial({"k": 3, "effort": "fast", "sample_size": 2_000}, 1_200_000, 2)),
     ("divisive", Trial({"k": 5}, 3_000_000, 2)),
     ("divisive", Trial({"k": 64}, 2_000_000, 16)),
     ("threshold", Trial({"max_distance": 0.1}, 2_000_000, 2)),

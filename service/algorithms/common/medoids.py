@@ -15,6 +15,7 @@ from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
+from service.core.medoids import budgets
 from service.tables.features.preparation import Features
 
 if TYPE_CHECKING:
@@ -39,15 +40,17 @@ def search_estimate(
     shape: Shape, parameters: MetricParameters, k: int, sample_size: int, effort: str
 ) -> Estimate:
     """What one search takes, with its matrix."""
-    walks, passes = {"fast": (1, 3), "balanced": (2, 12), "thorough": (8, 250)}[effort]
-    cells = sample_size**2
-    # Few medoids are screened on copies: two shortlists a walk, shared_fraction's distinct rows.
-    extra = walks * 2 * sample_size * min(sample_size, max(128, 12 * k)) if k <= 48 else 0
-    extra += cells if k <= 48 and parameters.metric == "shared_fraction" else 0
+    walks, cells = budgets.BUDGETS[effort].walks, sample_size**2
+    passes, extra = {"fast": 3, "balanced": 12, "thorough": 250}[effort], 0
+    if k <= budgets.SCREENED_MEDOIDS:
+        # Screening is done on copies: two shortlists a walk, and shared_fraction's distinct rows.
+        extra = walks * 2 * sample_size * min(sample_size, budgets.shortlist_size(k))
+        extra += cells if parameters.metric == "shared_fraction" else 0
     extra += min(3 * cells, (2**24 if effort == "thorough" else 2**20) + cells // 8)  # relaxation
     seconds = cells * (pair_seconds(shape, parameters) / 2 + passes * 1e-9)
     if sampled := sample_size < shape.rows:
-        extra = max(extra, min(max(cells, 2**23), 48 * k * shape.rows))  # the refinement
+        all_at_once = 3 * budgets.CANDIDATES_PER_CLUSTER * k * shape.rows
+        extra = max(extra, min(max(cells, budgets.LEAST_REFINED_CELLS), all_at_once))
         seconds += shape.rows * (20 * k + 500) * 3 * pair_seconds(shape, parameters)
     return Estimate(
         memory_bytes=_CELL_BYTES * (cells + extra)
@@ -60,7 +63,7 @@ def search_estimate(
     )
 
 
-def central_rows(inputs: Inputs, rows: Ints) -> dict[str, Floats]:
+def _central_rows(inputs: Inputs, rows: Ints) -> dict[str, Floats]:
     """The members `medoids` and, where rows are points, `centers`."""
     if inputs.features.preparation.encoding in ("numeric", "bits"):
         return {"medoids": rows, "centers": inputs.x[rows]}
@@ -71,7 +74,7 @@ def medoid_fit(
     inputs: Inputs, measure: "Measure", space: "Space", found: "Medoids", sample_size: int
 ) -> Fit:
     """A search's outcome as a fit, which can predict unless the distances were given."""
-    members: dict[str, Any] = central_rows(inputs, found.rows) | {
+    members: dict[str, Any] = _central_rows(inputs, found.rows) | {
         "labels": found.nearest.labels,
         "distances": found.nearest.distances,
         "cost": found.cost,

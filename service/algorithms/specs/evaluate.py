@@ -22,6 +22,7 @@ from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Many
 from service.contract.problem import ProblemError
 from service.core.progress import Progress, stage
+from service.core.scores.sampling import MOST_SUMS
 
 _Label = Annotated[int, Field(ge=-1, lt=2**53)]
 _UNLABELLED = "-1"
@@ -84,7 +85,7 @@ def estimate(shape: Shape, parameters: EvaluateParameters) -> Estimate:
     # The scatter's working space is free again before the sample is drawn, but not its matrices.
     scatter = 8 * (5 * side**2 + min(32 * side**2, 2**23))
     pairs = max(own_bytes(sample, parameters), rows_bytes(sample)) + tiles_bytes(sample)
-    pairs += 8 * min(k * sample.rows, 2**24) + 120 * sample.rows
+    pairs += 8 * min(k * sample.rows, MOST_SUMS) + 120 * sample.rows
     return Estimate(
         memory_bytes=max(scatter, pairs)
         + (56 if compared else 28) * shape.rows

@@ -14,9 +14,8 @@ from service.algorithms.common.metrics import (
     space_of,
 )
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.core.distance.space import BOXED_COLUMNS
 from service.core.progress import Progress
-
-_SAME_DIRECTION = 1e-24  # One minus the cosine of an angle that is only rounding.
 
 
 class ThresholdParameters(MetricParameters):
@@ -37,7 +36,8 @@ def check(shape: Shape, parameters: ThresholdParameters) -> ThresholdParameters:
 def estimate(shape: Shape, parameters: ThresholdParameters) -> Estimate:
     partners = shape.rows / 2
     copies, per_row = (3, 80) if parameters.method == "butina" else (2, 48)
-    if parameters.method == "connected" and shape.encoding == "numeric" and shape.width <= 24:
+    is_boxed = shape.encoding == "numeric" and shape.width <= BOXED_COLUMNS
+    if parameters.method == "connected" and is_boxed:
         partners = min(partners, math.ldexp(30, shape.width))  # The index spares the rest.
         copies = 3 if shape.width <= 4 else 4
     return Estimate(
@@ -48,8 +48,6 @@ def estimate(shape: Shape, parameters: ThresholdParameters) -> Estimate:
 
 def fit(inputs: Inputs, parameters: ThresholdParameters, progress: Progress) -> Fit:
     space, reach = space_of(inputs, parameters), parameters.max_distance
-    if parameters.metric in ("cosine", "correlation"):
-        reach = max(reach, _SAME_DIRECTION)
     if parameters.method == "connected":
         from service.core.threshold.connected import connected
 

@@ -1,6 +1,5 @@
 """Whole matrices of distances, filled on all threads."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,31 +7,32 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.distance.nearest import block_rows, tiles_between
 from service.core.distance.panels import condensed_start
-from service.core.distance.space import GIVEN, Space
+from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
+from service.core.tally import tally
 
 
 def each_upper_strip(tiles: Tiles, work: Callable[[int, int], None], progress: Progress) -> None:
     """Call `work(first, last)` for each strip, where work grows with the rows after `first`."""
-    strips = tiles.strips()
-    finished = itertools.count(1)
+    size = tiles.space.size
+    advance = tally(progress, size * size)
 
     def run(strip: tuple[int, int]) -> None:
         work(*strip)
-        progress(1 - (1 - next(finished) / len(strips)) ** 2)
+        advance((size - strip[0]) ** 2 - (size - strip[1]) ** 2)
 
-    parallel.map_items(run, strips)
+    parallel.map_items(run, tiles.strips())
 
 
 def condensed_matrix(space: Space, progress: Progress = unwatched) -> Floats:
     """A new float64 vector of all distances, in SciPy's order."""
     size = space.size
     condensed = np.empty(size * (size - 1) // 2)
-    given = space.constants
-    if space.code == GIVEN and len(given) == len(condensed) and (np.diff(space.rows.T) > 0).all():
+    if space.is_whole_matrix:
+        given = space.constants
         parallel.map_blocks(lambda a, b: np.copyto(condensed[a:b], given[a:b]), len(given), 2**18)
         return condensed
     tiles = Tiles(space)

@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from service.core.arrays import Floats
 from service.core.distance.powers import power
@@ -40,11 +41,11 @@ def padded(count: int) -> int:
     return -(-count // PANEL) * PANEL
 
 
-def aligned_empty(*shape: int) -> Floats:
-    """A float64 array that starts on a cache line, so that no vector straddles two."""
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Floats:
+    """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
-    memory = np.empty(size + _CACHE_LINE // 8)
-    skip = -memory.ctypes.data % _CACHE_LINE // 8
+    memory = np.empty(size + _CACHE_LINE // 4, dtype)
+    skip = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
 
 
@@ -197,14 +198,21 @@ def _look_up(
     size = int(np.sqrt(2.0 * len(condensed))) + 1
     for lane in range(PANEL):
         other = int(panels.flat[source + lane])
-        place = condensed_start(min(one, other), size) + max(one, other)
-        out.flat[target + lane] = condensed[np.uint64(place)] if one != other else 0.0
+        out.flat[target + lane] = (
+            condensed[condensed_place(one, other, size)] if one != other else 0.0
+        )
 
 
 @inline_kernel
 def condensed_start(row: int, size: int) -> int:
     """Add a later row's number to this for the pair's place in a condensed matrix."""
     return (row * (2 * size - row - 3) >> 1) - 1
+
+
+@inline_kernel
+def condensed_place(a: int, b: int, size: int) -> Any:
+    """Where a condensed matrix of `size` rows keeps the distance of two different ones."""
+    return np.uint64(condensed_start(min(a, b), size) + max(a, b))
 
 
 @inline_kernel

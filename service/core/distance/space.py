@@ -12,6 +12,9 @@ SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, GOWER = range(6)
 TANIMOTO, SHARED_FRACTION, HAMMING, GIVEN = range(6, 10)
 COORDINATE_CODES = (SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI)
 
+BOXED_COLUMNS = 24
+"""Up to this width, the boxes of a k-d tree can rule out enough pairs to pay for themselves."""
+
 WIDE_COLUMNS = 96
 """From this width on, dot products are quicker than differences."""
 
@@ -41,6 +44,18 @@ class Space(NamedTuple):
     def suits_matrix(self) -> bool:
         """Whether the rows are few for their width; see `most_matrix_rows`."""
         return self.size <= most_matrix_rows(self.rows.shape[1])
+
+    @property
+    def is_whole_matrix(self) -> bool:
+        """Whether this is a given matrix with all its rows, in their own order."""
+        if self.code != GIVEN or len(self.constants) != self.size * (self.size - 1) // 2:
+            return False
+        return bool((np.diff(self.rows[:, 0]) > 0).all())
+
+    @property
+    def resolution(self) -> float:
+        """Distances up to this are only rounding, as between the directions of a row's multiples."""
+        return 1e-24 if self.code == SQUARED else 0.0
 
     def take(self, chosen: Ints | slice) -> "Space":
         """The space of some rows, in the order given."""

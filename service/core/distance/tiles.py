@@ -63,6 +63,6 @@ class Tiles:
         memory: Floats | None = getattr(self._scratch, name, None)
         cells = shape[0] * shape[1]
         if memory is None or len(memory) < cells:
-            memory = aligned_empty(cells * np.dtype(dtype).itemsize // 8).view(dtype)
+            memory = aligned_empty(cells, dtype=dtype)
             setattr(self._scratch, name, memory)
         return memory[:cells].reshape(shape)

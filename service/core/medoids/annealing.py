@@ -7,6 +7,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
+from service.core.medoids.budgets import SCREENED_MEDOIDS, shortlist_size
 from service.core.medoids.swaps import Swapper
 from service.core.progress import Progress
 from service.core.runtime.compiler import lean_kernel
@@ -14,7 +15,6 @@ from service.core.runtime.compiler import lean_kernel
 # In median prices of the shortlist. A burst is kept or undone as a whole, so with many medoids it
 # must be gentle enough to leave most of them better off.
 _HOT, _MILD = (1.5, 0.7, 0.3), (0.35, 0.24, 0.16, 0.1)
-_SCREENED_MEDOIDS = 48  # With more, a candidate concerns too few points for screening to pay.
 _SCREENED_CELLS = 2**14  # Fewer are priced before a screen is set up.
 
 
@@ -29,7 +29,7 @@ class Candidates:
     def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
         """Some `rows` to choose k from. A whole `symmetric` matrix, in order, needs no copy."""
         cells = len(rows) * matrix.shape[1]
-        if k > _SCREENED_MEDOIDS or len(rows) < PANEL or cells < _SCREENED_CELLS:
+        if k > SCREENED_MEDOIDS or len(rows) < PANEL or cells < _SCREENED_CELLS:
             return cls(rows, None)
         if symmetric and len(rows) == len(matrix):
             return cls(rows, matrix)
@@ -56,11 +56,6 @@ class Candidates:
         if allowances is None:  # After the best few, the other prices are out of date.
             tried = tried[np.argsort(prices[tried], kind="stable")[: 3 * len(swapper.best) + 16]]
         return swapper.try_swaps(self.rows[tried], allowed[tried])[0], prices
-
-
-def shortlist_size(k: int) -> int:
-    """How many of the cheapest candidates a walk keeps to between looks at them all."""
-    return max(128, min(12 * k, 2 * k + 500))
 
 
 def descend(swapper: Swapper, candidates: Candidates) -> Floats:
@@ -91,7 +86,7 @@ def walk(
         prices = descend(swapper, shortlist)
         if not len(uphill := np.sort(prices[prices > 0])):
             continue
-        for temperature in _MILD if k > _SCREENED_MEDOIDS else _HOT:
+        for temperature in _MILD if k > SCREENED_MEDOIDS else _HOT:
             # Metropolis' rule: a swap may cost the temperature times an exponential variate.
             luck = random.standard_exponential(len(prices))
             shortlist.sweep(swapper, temperature * uphill[len(uphill) // 2] * luck)

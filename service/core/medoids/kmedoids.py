@@ -8,14 +8,13 @@ from service.core.arrays import Ints
 from service.core.distance.matrices import square_matrix
 from service.core.distance.nearest import Nearest, nearest_rows, tiles_between
 from service.core.distance.space import SHARED_FRACTION, Space, fingerprints
+from service.core.medoids.budgets import BUDGETS, LEAST_REFINED_CELLS
 from service.core.medoids.refinement import refine
 from service.core.medoids.search import search_matrix
 from service.core.progress import Progress, stage, unwatched
 from service.core.spatial.duplicates import first_copies
 
-_REFINEMENTS = {"fast": 1, "balanced": 3, "thorough": 10}
 _PROBED_VALUES = 2**16
-_LEAST_CELLS = 2**23  # that the refinement may hold, however small the sample
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,13 +58,16 @@ class MedoidSearch:
     ) -> Medoids:
         """The best k medoids found. They cost no more than `start`, which may be fewer."""
         space, originals = self._space, self._originals
-        turns = _REFINEMENTS[effort] if len(self._sample) < space.size else 0
+        turns = BUDGETS[effort].refinements if len(self._sample) < space.size else 0
         searching = stage(progress, 0, 0.4) if turns else progress
         chosen = search_matrix(self._matrix, self._eligible, k, effort, self._seed, searching)
         found = _assign(space, originals[self._sample[chosen]], k, originals)
         if start is not None:
             found = min(found, _assign(space, start, k, originals), key=lambda each: each.cost)
-        random, cells = np.random.default_rng(self._seed), max(self._matrix.size, _LEAST_CELLS)
+        random, cells = (
+            np.random.default_rng(self._seed),
+            max(self._matrix.size, LEAST_REFINED_CELLS),
+        )
         for turn in range(turns):
             rows = refine(space, found.rows, found.nearest, self._scale, cells, random)
             refined = _assign(space, originals[rows], k, originals)
@@ -101,7 +103,7 @@ def _float32_scale(space: Space) -> float:
 
 def _assign(space: Space, medoids: Ints, k: int, originals: Ints) -> Medoids:
     """Label the rows. Medoids that serve none give way to the worst served rows."""
-    medoids = np.unique(medoids)
+    medoids = _without_twins(space, np.unique(medoids))
     nearest = nearest_rows(space.take(medoids), space)
     serving = medoids[np.bincount(nearest.labels, minlength=len(medoids)) > 0]
     if len(serving) < k:
@@ -111,10 +113,22 @@ def _assign(space: Space, medoids: Ints, k: int, originals: Ints) -> Medoids:
     return Medoids(medoids, nearest)
 
 
+def _without_twins(space: Space, medoids: Ints) -> Ints:
+    """Leave out each medoid that only rounding sets apart from an earlier one."""
+    if not space.resolution:
+        return medoids
+    chosen = space.take(medoids)
+    firsts = [
+        (tile[:, : right - left] <= space.resolution).argmax(axis=0)
+        for left, right, tile in tiles_between(chosen, chosen, 0, chosen.size)
+    ]
+    return np.asarray(medoids[np.concatenate(firsts) == np.arange(chosen.size)])
+
+
 def _with_farthest(space: Space, medoids: Ints, k: int, nearest: Nearest, originals: Ints) -> Ints:
     rows = medoids.tolist()
     distances = np.where(originals == np.arange(space.size), nearest.distances, 0.0)
-    while len(rows) < k and distances[farthest := int(distances.argmax())] > 0:
+    while len(rows) < k and distances[farthest := int(distances.argmax())] > space.resolution:
         rows.append(farthest)
         added = nearest_rows(space.take(slice(farthest, farthest + 1)), space)
         np.minimum(distances, added.distances, out=distances)

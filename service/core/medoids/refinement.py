@@ -9,12 +9,13 @@ from service.core.distance.matrices import matrix_rows
 from service.core.distance.nearest import Nearest, distance_sums, nearest_rows
 from service.core.distance.space import Space
 from service.core.medoids.annealing import Candidates, descend
+from service.core.medoids.budgets import CANDIDATES_PER_CLUSTER
 from service.core.medoids.swaps import Swapper
 from service.core.runtime import parallel
 
 _JURY = 128  # members of a cluster against which the others are first ranked
-_CENTRAL, _SCATTERED, _FARTHEST = 10, 4, 1
-_CANDIDATES_PER_CLUSTER = 1 + _CENTRAL + _SCATTERED + _FARTHEST
+_SCATTERED, _FARTHEST = 4, 1
+_CENTRAL = CANDIDATES_PER_CLUSTER - _SCATTERED - _FARTHEST - 1  # The one is the medoid itself.
 
 
 def refine(
@@ -41,7 +42,7 @@ def refine(
     for group in _neighborhoods(space.take(medoids), sizes, cells, random):
         # A cluster that is too large even alone is judged by a sample.
         points = np.concatenate([members[cluster] for cluster in group])
-        points = np.sort(points[: cells // _CANDIDATES_PER_CLUSTER])
+        points = np.sort(points[: cells // CANDIDATES_PER_CLUSTER])
         count = min(len(points), _FARTHEST * len(group))
         farthest = points[np.argpartition(nearest.distances[points], -count)[-count:]]
         rows = np.unique(np.concatenate([medoids[group], farthest, *(offers[i] for i in group)]))
@@ -61,7 +62,7 @@ def _neighborhoods(
         gaps = nearest_rows(medoids.take(waiting[:1]), medoids.take(waiting)).distances
         waiting = waiting[np.argsort(gaps, kind="stable")]
         # The candidates' distances are held twice, and their shortlist's once more.
-        candidates = 3 * _CANDIDATES_PER_CLUSTER * np.arange(1, len(waiting) + 1)
+        candidates = 3 * CANDIDATES_PER_CLUSTER * np.arange(1, len(waiting) + 1)
         count = max(1, np.count_nonzero(candidates * np.cumsum(sizes[waiting]) <= cells))
         yield waiting[:count]
         waiting = random.permutation(waiting[count:])

@@ -15,7 +15,7 @@ from service.core.medoids.annealing import Candidates, descend
 from service.core.medoids.swaps import Swapper, points_below
 from service.core.runtime import simd
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
-from service.core.spatial.kdtree import select_least
+from service.core.selection import select_least
 
 _FIRST_STEP, _LAST_STEP = 0.5, 0.05
 _MOMENTUM = 0.7

@@ -6,6 +6,9 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 
+MOST_SUMS = 2**24
+"""Silhouettes hold no more sums, of one row's distances to one cluster, than this at once."""
+
 _FAIR_SHARE = 100  # rows that every cluster gets, where the sample has room
 
 

@@ -1,6 +1,5 @@
 """Silhouettes (Rousseeuw, 1987): how much nearer each row is to its cluster than to the next."""
 
-import itertools
 import threading
 from dataclasses import dataclass
 
@@ -15,17 +14,17 @@ from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
 from service.core.scores.cluster_sums import cluster_sums
-
-MOST_SUMS = 2**24
-"""No more (cluster, row) sums than this are held at once."""
+from service.core.scores.sampling import MOST_SUMS
+from service.core.tally import tally
 
 _BOUNDED_ROWS = 2000
 _BATCH_VALUES = 2**19
 
 
 def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) -> Floats:
-    """Every row's exact silhouette under each of (labellings, n) labels from 0.
+    """Every row's silhouette among all the rows, under each of (labellings, n) labels from 0.
 
+    Thousands of wide rows are measured to six digits, which leaves about seven in a silhouette.
     It is 0 for a row alone in its cluster, and for all rows where there is one cluster.
     """
     counts = labellings.max(axis=1).astype(np.int64) + 1
@@ -38,7 +37,7 @@ def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) 
         if space.code == SQUARED or (space.code == EUCLIDEAN and space.size >= _BOUNDED_ROWS):
             bounds = _Bounds.of(space, labels)
             if space.code == SQUARED:
-                return _widths(bounds.own, bounds.other, labels)[None]
+                return _widths(bounds.own, bounds.other, labels, space.resolution)[None]
         # Where it is possible, measuring each pair once costs half of all pairs, or less by BLAS.
         worthwhile = space.size**2 / (2.5 + min(5, space.rows.shape[1] / 50))
         if counts[0] * space.size > MOST_SUMS or (bounds and bounds.pairs < worthwhile):
@@ -46,12 +45,12 @@ def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) 
     return _by_pairs(space, labellings, counts, progress)
 
 
-def _widths(own: Floats, other: Floats, labels: Ints) -> Floats:
+def _widths(own: Floats, other: Floats, labels: Ints, resolution: float = 0) -> Floats:
     """From each row's mean distance to its cluster, itself included, and to the next cluster."""
     sizes = np.bincount(labels)[labels]
     own = own * sizes / np.maximum(sizes - 1, 1)
     larger = np.maximum(own, other)
-    defined = (sizes > 1) & (larger > 0) & (other < np.inf)
+    defined = (sizes > 1) & (larger > resolution) & (other < np.inf)
     widths: Floats = np.divide(other - own, larger, out=np.zeros(len(own)), where=defined)
     return widths
 
@@ -133,7 +132,7 @@ def _by_cluster(space: Space, labels: Ints, bounds: _Bounds | None, progress: Pr
     size, sizes = space.size, np.bincount(labels)
     panels = to_panels(space.rows if bounds else space.rows[:1])
     own, other = np.empty(size), np.full(size, np.inf)
-    lock, finished = threading.Lock(), itertools.count(1)
+    lock, advance = threading.Lock(), tally(progress, size)
 
     def measure(cluster: int) -> None:
         inside, rows = labels == cluster, np.arange(size)
@@ -149,7 +148,7 @@ def _by_cluster(space: Space, labels: Ints, bounds: _Bounds | None, progress: Pr
         means[inside[rows]] = np.inf
         with lock:
             other[rows] = np.minimum(other[rows], means)
-            progress(next(finished) / len(sizes))
+        advance(members.size)
 
     large = sizes > size // 32
     for cluster in np.flatnonzero(large).tolist():

@@ -29,6 +29,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
+from service.core.selection import select_least
 
 STACK_SIZE = 64
 """No depth-first search holds more nodes than this."""
@@ -42,7 +43,7 @@ _SUBTREE_ROWS = 8192  # A subtree of this size is finished in one go, inside the
 class KdTree(NamedTuple):
     """Kernels take the whole tuple as one argument."""
 
-    columns: Floats  # (d, n + LANES) float64 by position; a vector may be loaded at any position
+    columns: Floats  # (d, n + padding) float64 by position; a wide vector may be loaded at any
     rows: Ints  # (n,) int32: the row of the input at each position
     starts: Ints  # (nodes,) int32: a node's first position
     stops: Ints  # (nodes,) int32: one past its last; no node is empty
@@ -56,7 +57,7 @@ def build(x: Floats, leaf_size: int = 32) -> KdTree:
     levels = _halvings(n, leaf_size) + 1
     nodes = 2**levels - 1
     tree = KdTree(
-        columns=np.empty((d, n + LANES)),
+        columns=np.empty((d, n + simd.WIDE_LANES)),
         rows=np.arange(n, dtype=np.int32),
         starts=np.zeros(nodes, np.int32),
         stops=np.full(nodes, n, np.int32),
@@ -161,35 +162,3 @@ def _permute(values: Floats, sources: Ints, scratch: Floats) -> None:
         scratch[at] = values[sources[at]]
     for at in range(len(values)):
         values[at] = scratch[at]
-
-
-@spliced_kernel
-def select_least(keys: Floats, sources: Ints, count: int) -> None:
-    """Quickselect: move the `count` least `keys` to the front, and `sources` along with them."""
-    low, high = 0, len(keys)
-    state = 1
-    while low < count < high:
-        # Scattered pivots keep sorted and periodic input from the quadratic case.
-        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-        offset = (state * ((high - low) // 3)) >> 31
-        a, b = keys[low + offset], keys[high - 1 - offset]
-        pivot = max(min(a, b), min(max(a, b), keys[(low + high) // 2]))
-        split = _partition(keys, sources, low, high, pivot, False)
-        if split == low:
-            low = _partition(keys, sources, low, high, pivot, True)
-        elif split <= count:
-            low = split
-        else:
-            high = split
-
-
-@spliced_kernel
-def _partition(keys: Floats, sources: Ints, low: int, high: int, pivot: float, equal: bool) -> int:
-    """Move the keys below `pivot` (or `equal` to it) to the front, with no branch to mispredict."""
-    split = np.uint64(low)
-    for at in range(np.uint64(low), np.uint64(high)):
-        key, source = keys[at], sources[at]
-        keys[at], sources[at] = keys[split], sources[split]
-        keys[split], sources[split] = key, source
-        split += np.uint64(key <= pivot if equal else key < pivot)
-    return np.int64(split)  # type: ignore[return-value]

@@ -5,7 +5,6 @@ greater ones are dropped and the limit falls. So a point costs time in proportio
 Points are distinct, and each stands for `counts` rows. A point is its own first neighbour.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,8 +17,10 @@ from service.core.distance.tiles import Tiles
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
+from service.core.selection import select_least
 from service.core.spatial import kdtree
 from service.core.spatial.kdtree import LANES, KdTree, first_leaf, squared_gap_to_point
+from service.core.tally import tally
 
 _STRIP_CELLS = 2**20
 _BLOCK_POINTS = 512
@@ -66,11 +67,11 @@ def _copies(counts: Floats, rank: int) -> Ints:
 def _in_blocks(
     select: Callable[[_Pool, int, int], None], size: int, block: int, rank: int, progress: Progress
 ) -> None:
-    finished = itertools.count(1)
+    advance = tally(progress, size)
 
     def run(start: int, stop: int) -> None:
         select(_Pool(rank, np.empty(3 * rank + LANES), np.empty(3 * rank, np.uint32)), start, stop)
-        progress(min(1.0, next(finished) * (stop - start) / size))
+        advance(stop - start)
 
     parallel.map_blocks(run, size, block)
 
@@ -166,7 +167,7 @@ def _enter(pool: _Pool, count: int, limit: float, value: float, copies: int) -> 
 @lean_kernel
 def _trim(pool: _Pool, count: int) -> float:
     """Move the `rank` least of the first `count` values to the front, and return the greatest."""
-    kdtree.select_least(pool.values[:count], pool.sources, pool.rank)
+    select_least(pool.values[:count], pool.sources, pool.rank)
     greatest = 0.0
     for value in pool.values[: pool.rank]:
         greatest = value if value > greatest else greatest

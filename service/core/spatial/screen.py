@@ -106,9 +106,7 @@ def _whole_vectors(count: int, dtype: Any) -> int:
 
 def aligned_nans(shape: tuple[int, ...], dtype: Any) -> Floats:
     """An array of whole vectors that starts on a cache line."""
-    array: Floats = aligned_empty(*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // 8).view(
-        dtype
-    )
+    array = aligned_empty(*shape, dtype=dtype)
     array.fill(np.nan)
     return array
 

@@ -4,7 +4,6 @@ Up to 32 queries walk the tree together, one in each lane of a wide vector, as r
 tracer. Neighbouring queries share most of their way, and each panel is fetched once for all.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.runtime.simd import load_wide, mask_bits, splat_wide
 from service.core.spatial.kdtree import LANES, STACK_SIZE
 from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
+from service.core.tally import tally
 
 # Costs that agree to this share count as tied. Without it, a search from far enough away would
 # have to measure every point of a group, because the screen could not tell them apart.
@@ -82,7 +82,7 @@ def nearest(
     tag's limit, or at a cost that another query of its tag has reached.
     """
     costs, points = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1, np.int32)
-    searched = itertools.count(1)
+    advance = tally(progress, len(queries))
     width = len(screen.origin)
     values_per_query = min(screen.panels.size, 300 * width << min(width, 30))
     block = PANEL * max(1, _VALUES_PER_BLOCK // (PANEL * values_per_query))
@@ -93,7 +93,7 @@ def nearest(
         limits = np.empty(0) if tag_limits is None else tag_limits.copy()
         found = Neighbors(costs[start:stop], points[start:stop])
         search(screen, new_packet(screen, lower_tags_only), queries[start:stop], found, limits)
-        progress(min(1.0, next(searched) * (stop - start) / len(queries)))
+        advance(stop - start)
 
     parallel.map_blocks(search_block, len(queries), block, most_blocks)
     return Neighbors(costs, points)
@@ -121,8 +121,8 @@ def search(
 
 
 @spliced_kernel
-def squared_distance(points: Points, a: int, b: int) -> float:
-    """|a − b|², to full precision wherever the two lie."""
+def _compensated_square(points: Points, a: int, b: int) -> float:
+    """|a − b|², to full precision wherever the two lie: each is a sum of two floats."""
     high, low, width = points.high, points.low, points.high.shape[1]
     whole = width - width % LANES
     total = 0.0
@@ -349,15 +349,15 @@ def _examine(
             candidate = screen.members.flat[slot + simd.lowest_bit(chosen)]
             chosen &= chosen - 1
             if points.floors[candidate] < found.costs[lane, -1]:
-                cost = squared_distance(points, query, candidate)
+                cost = _compensated_square(points, query, candidate)
                 cost /= points.weights[query] + points.weights[candidate]
                 cost = max(cost, points.floors[query], points.floors[candidate])
-                insert(found, lane, candidate, cost)
+                _insert(found, lane, candidate, cost)
         _aim(points, packet, lane, query, found.costs[lane, -1])
 
 
 @spliced_kernel
-def insert(found: Neighbors, query: int, point: int, cost: float) -> None:
+def _insert(found: Neighbors, query: int, point: int, cost: float) -> None:
     """Enter `point` in a query's list if it is cheaper than the last there."""
     costs, points = found
     place = costs.shape[1] - 1

@@ -7,17 +7,17 @@ from typing import TypeVar
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.space import COORDINATE_CODES, Space
+from service.core.distance.space import BOXED_COLUMNS, COORDINATE_CODES, Space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
+from service.core.tally import tally
 from service.core.threshold.boxes import Boxes
 from service.core.threshold.neighbors import Sweep, inclusive
 from service.core.trees.union_find import find, set_labels, singletons, union
 
 Task = TypeVar("Task")
 
-_INDEXED_COLUMNS = 24
 _INDEXED_ROWS = 1024
 _MOST_MEASURED = 0.4  # Where boxes leave more than this share of all pairs, tiles are quicker.
 
@@ -27,7 +27,7 @@ def connected(space: Space, max_distance: float, progress: Progress = unwatched)
     space, limit = inclusive(space, max_distance)
     indexed = (
         space.code in COORDINATE_CODES
-        and space.rows.shape[1] <= _INDEXED_COLUMNS
+        and space.rows.shape[1] <= BOXED_COLUMNS
         and space.size >= _INDEXED_ROWS
     )
     found = _by_boxes(space, limit, progress) if indexed else None
@@ -46,11 +46,11 @@ def _by_boxes(space: Space, limit: float, progress: Progress) -> tuple[Ints, Int
     near_share = (2 * len(pairs) + len(branches)) / len(branches) ** 2
     if near_share * boxes.link_within(branches[0], parents, whole) > _MOST_MEASURED:
         return None
-    finished = itertools.count(2)
+    advance = tally(stage(progress, 0.2, 0.5), len(branches) - 1)
 
     def link_within(branch: int) -> None:
         boxes.link_within(branch, parents, whole)
-        progress(0.2 + 0.3 * next(finished) / len(branches))
+        advance(1)
 
     def linker(own_parents: Ints) -> Callable[[tuple[int, int]], None]:
         own_whole = whole.copy()

@@ -17,7 +17,7 @@ _SPREAD_SAMPLE = 1024
 
 def inclusive(space: Space, max_distance: float) -> tuple[Space, float]:
     """A space with the same neighbours that needs no square roots, and the limit in it."""
-    limit = max_distance * _ROUNDING
+    limit = max(max_distance * _ROUNDING, space.resolution)
     if space.code == codes.EUCLIDEAN:
         return space._replace(code=codes.SQUARED), limit * limit
     return space, limit

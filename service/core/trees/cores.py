@@ -6,15 +6,13 @@ The rows here are distinct, and each stands for `counts` rows of the data.
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.distance.space import SQUARED, coordinate_space
+from service.core.distance.space import BOXED_COLUMNS, SQUARED, coordinate_space
 from service.core.progress import Progress, stage
 from service.core.runtime.compiler import lean_kernel
 from service.core.spatial.ranks import ranked_by_tiles, ranked_by_tree
 from service.core.spatial.screen import Screen
 from service.core.spatial.search import Neighbors, nearest
 from service.core.trees.sizes import LISTED_AT_ONCE, longest_list
-
-_TREE_COLUMNS = 24
 
 
 def cores_by_search(
@@ -26,7 +24,7 @@ def cores_by_search(
         return _listed(screen, counts, rank, kept, progress)
     listed, _ = _listed(screen, counts, 1, kept, stage(progress, 0, 0.3))
     ranking = stage(progress, 0.3, 1)
-    if rows.shape[1] <= _TREE_COLUMNS:
+    if rows.shape[1] <= BOXED_COLUMNS:
         return listed, ranked_by_tree(rows, counts, rank, ranking)
     return listed, ranked_by_tiles(coordinate_space(rows, SQUARED), counts, rank, ranking)
 

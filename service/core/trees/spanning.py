@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.distance.matrices import condensed_matrix
-from service.core.distance.space import EUCLIDEAN, GIVEN, SQUARED, Space, given_space
+from service.core.distance.space import EUCLIDEAN, SQUARED, Space, given_space
 from service.core.progress import Progress, stage
 from service.core.spatial import screen as screens
 from service.core.spatial.ranks import ranked_by_tiles
@@ -75,6 +75,6 @@ def _by_all_pairs(unique: Distinct, core_rank: int, progress: Progress) -> tuple
         split = 0.6
         cores = ranked_by_tiles(space, unique.counts, core_rank, stage(progress, 0, split))
     connecting = stage(progress, split, 1)
-    if space.code == GIVEN and np.array_equal(space.rows, given_space(space.constants).rows):
+    if space.is_whole_matrix:
         return boruvka_on_matrix(space.constants, cores, connecting), cores
     return prim(space, cores, connecting), cores

@@ -5,13 +5,11 @@ squared distances of a merged centre then follow from its parts' (Lance and Will
 costs, and the rule that each cluster watches only the older ones, are those of `centers`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.distance.matrices import condensed_matrix
-from service.core.distance.panels import condensed_start
+from service.core.distance.panels import condensed_place
 from service.core.distance.space import SQUARED
 from service.core.progress import Progress, stage
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
@@ -59,7 +57,7 @@ def _search_older(forest: Forest, squares: Floats, births: Ints, top: int, is_wa
     for step in range(top + 1, top + size):
         other = step if step < size else step - size
         if births[other] < births[top]:
-            cost = squares[_cell(top, other, size)]
+            cost = squares[condensed_place(top, other, size)]
             if is_ward:
                 cost *= 2 * sizes[top] * sizes[other] / (sizes[top] + sizes[other])
             if cost < least:
@@ -71,15 +69,9 @@ def _search_older(forest: Forest, squares: Floats, births: Ints, top: int, is_wa
 def _move_together(squares: Floats, births: Ints, kept: int, gone: int, share: float) -> None:
     """Set the squared distances of `kept`, which has moved by `share` of the way to `gone`."""
     size = len(births)
-    shortfall = share * (1 - share) * squares[_cell(kept, gone, size)]
+    shortfall = share * (1 - share) * squares[condensed_place(kept, gone, size)]
     for other in range(size):
         if births[other] < births[kept]:
-            target = _cell(kept, other, size)
-            to_kept, to_gone = squares[target], squares[_cell(gone, other, size)]
+            target = condensed_place(kept, other, size)
+            to_kept, to_gone = squares[target], squares[condensed_place(gone, other, size)]
             squares[target] = max(to_kept + share * (to_gone - to_kept) - shortfall, 0.0)
-
-
-@spliced_kernel
-def _cell(a: int, b: int, size: int) -> Any:
-    """Where the pair is kept in a condensed matrix."""
-    return np.uint64(condensed_start(min(a, b), size) + max(a, b))

@@ -11,7 +11,10 @@ from scipy.optimize import LinearConstraint, milp
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist, squareform
 
+from service.core.distance.measure import fit_measure
 from service.core.distance.space import coordinate_space, given_space
+from service.core.medoids import relaxation
+from service.core.medoids.annealing import Candidates
 from service.core.medoids.kmedoids import MedoidSearch
 from service.core.medoids.swaps import Swapper
 
@@ -80,6 +83,28 @@ def test_road_networks_reach_the_integer_programme_s_optimum(k):
     matrix = shortest_path(roads, directed=False)
     found = MedoidSearch(given_space(squareform(matrix)), n).solve(k)
     assert found.cost == pytest.approx(optimal_cost(matrix, k))
+
+
+def test_the_relaxation_s_bound_follows_its_definition_and_never_passes_the_optimum():
+    x, k = np.random.default_rng(0).random((40, 2)), 6
+    matrix = cdist(x, x).astype(np.float32)
+    swapper, optimum = Swapper(matrix, np.arange(k)), optimal_cost(matrix, k)
+    market = relaxation._open_market(swapper, Candidates.of(matrix, np.arange(40), k))
+    np.testing.assert_array_equal(market.ceilings, np.sort(matrix[:k], axis=0)[2])
+    first = bound = relaxation._take_stock(market, k)
+    for _ in range(60):
+        earnings = np.maximum(market.fees - matrix, 0).sum(axis=1)
+        assert bound == pytest.approx(market.fees.sum() - np.sort(earnings)[-k:].sum())
+        assert bound <= optimum * (1 + 1e-6)
+        bound = relaxation._raise_bound(market, k, np.array([0.2]), optimum, bound, np.inf)
+    assert optimum - bound < 0.2 * (optimum - first)
+
+
+def test_multiples_of_a_row_are_never_two_medoids_under_cosine():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3, 5))[np.arange(90) % 3] * random.lognormal(size=(90, 1))
+    found = MedoidSearch(fit_measure("cosine", x).space(x), 90).solve(7)
+    assert sorted(found.rows % 3) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(("k", "effort"), [(9, "fast"), (9, "balanced"), (90, "balanced")])

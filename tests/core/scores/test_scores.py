@@ -39,6 +39,17 @@ def test_silhouettes_equal_scikit_learn_s_together_and_singly(metric, shape):
     np.testing.assert_allclose(singly, expected, atol=1e-9)
 
 
+def test_thousands_of_wide_rows_keep_seven_digits():
+    x, labels = np.random.default_rng(0).normal(size=(2100, 100)), np.arange(2100) % 5
+    found = silhouettes(coordinate_space(x), labels[None])[0]
+    np.testing.assert_allclose(found, metrics.silhouette_samples(x, labels), atol=1e-7)
+
+
+def test_multiples_of_one_row_have_silhouettes_of_zero_under_cosine():
+    x = np.outer(np.random.default_rng(0).lognormal(size=40), [0.3, 0.7, 1.1])
+    assert not silhouettes(fit_measure("cosine", x).space(x), np.arange(40)[None] % 2).any()
+
+
 def test_too_many_clusters_for_one_table_of_sums_change_nothing(monkeypatch):
     x, labels = blobs(500, 3, 60)
     space, labellings = coordinate_space(x, MANHATTAN), np.array([labels, labels % 2])
