@@ -54,7 +54,7 @@ class Space(NamedTuple):
 
     @property
     def resolution(self) -> float:
-        """Distances up to this are only rounding, as between the directions of a row's multiples."""
+        """Distances up to this are only rounding, as between a row's multiples under cosine."""
         return 1e-24 if self.code == SQUARED else 0.0
 
     def take(self, chosen: Ints | slice) -> "Space":
