@@ -117,8 +117,8 @@ def test_named_columns_and_known_classes_replace_the_defaults():
     drawn = drawn_rows(chart)
     assert sorted(drawn[COLORS[1]]) == [(20 + row, row) for row in range(1, 30, 2)]
     assert drawn[NO_CLUSTER] == [(20, 0)]
-    assert [text.get_text() for text in chart.figure.legends[0].texts] == ["x", "y", "Missing"]
-    banded = CHARTS["clusters"](subject, color="age").figure.legends[0].texts
+    assert [text.get_text() for text in chart.figure.texts] == ["x", "y", "Missing"]
+    banded = CHARTS["clusters"](subject, color="age").figure.texts
     assert "20 to 24" in [text.get_text() for text in banded]
     with pytest.raises(ProblemError, match="an axis needs numbers"):
         CHARTS["clusters"](subject, x="kind")

@@ -12,16 +12,16 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 import matplotlib
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from PIL import Image
@@ -30,6 +30,9 @@ from service.reports.catalog import ImageFormat
 from service.reports.palette import INK, MUTED, RULE
 from service.reports.wording import shorten, width
 
+Key: TypeAlias = dict[str, Any]
+"""The style of a line or a marker in a legend."""
+
 WIDTH = 6.4  # inches: narrow enough for its text to be read on a phone
 _PNG_DPI = 200
 _LINE_LETTERS = 92
@@ -37,6 +40,7 @@ _MARGIN = 0.1
 _TITLE_HEIGHT = 0.36
 _NOTE_HEIGHT = 0.17
 _LEGEND_LINE_HEIGHT = 0.2
+_KEY_WIDTH = 0.25
 _TICK_ROOM = 0.1  # a tick and the gap to its label
 LINE_HEIGHT = 0.19
 
@@ -77,11 +81,6 @@ def _set_style() -> None:
             "ytick.color": MUTED,
             "xtick.major.width": 0.6,
             "ytick.major.width": 0.6,
-            "legend.frameon": False,
-            "legend.borderaxespad": 0.2,
-            "legend.handletextpad": 0.3,
-            "legend.handlelength": 1.4,
-            "legend.columnspacing": 1.2,
         }
     )
     # Each of these would put callers' text, or a line for every label, into the service's log.
@@ -121,18 +120,21 @@ class Chart:
         axes.yaxis.set_visible(False)
         axes.spines[side].set_visible(False)
 
-    def add_legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
-        """Put a legend below the plot, in as many columns as fit."""
+    def add_legend(self, entries: Sequence[tuple[Key, str]]) -> None:
+        """Put a legend below the plot, in as many columns as fit. Matplotlib's own is slow."""
         if not entries:
             return
         names = [shorten(name, 34) for _, name in entries]
-        most_columns = (_LINE_LETTERS - 6) // (max(map(width, names)) + 6)
-        lines = -(-len(names) // most_columns)
+        column = _KEY_WIDTH + max(map(text_inches, names)) + 2 * _MARGIN
+        lines = -(-len(names) // max(1, int((WIDTH - 2 * _MARGIN) / column)))
         columns = -(-len(names) // lines)
-        # Matplotlib fills columns first, and people read along lines.
-        order = sorted(range(len(names)), key=lambda place: place % columns)
-        handles, names = [entries[i][0] for i in order], [names[i] for i in order]
-        self.figure.legend(handles, names, loc="lower center", ncols=columns)
+        inches, left = self.figure.dpi_scale_trans, (WIDTH - columns * column) / 2 + _MARGIN
+        for place, ((key, _), name) in enumerate(zip(entries, names, strict=True)):
+            x = left + place % columns * column
+            y = (lines - place // columns - 0.2) * _LEGEND_LINE_HEIGHT
+            ends = x + _KEY_WIDTH * np.array([0, 0.35, 0.7])
+            self.figure.add_artist(Line2D(ends, [y] * 3, markevery=[1], transform=inches, **key))
+            self.figure.text(x + _KEY_WIDTH, y, name, transform=inches, va="center_baseline")
         self._grow("bottom", lines * _LEGEND_LINE_HEIGHT + _MARGIN / 2)
 
     def add_heading(self) -> None:

@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
 
 from service.algorithms.usage import leaf_names
 from service.reports.coloring import by_cluster
@@ -32,7 +31,7 @@ def dendrogram_chart(subject: Subject) -> Chart:
     coloring = by_cluster(subject, tree.labels)
     legend = [(code, name) for code, name in coloring.legend if code >= 0 and noun == "row"]
     chart.notes += coloring.notes
-    chart.add_legend([(Line2D([], [], color=coloring.colors[c], lw=2.5), n) for c, n in legend])
+    chart.add_legend([({"color": coloring.colors[c], "lw": 2.5}, n) for c, n in legend])
     chart.write_beside(axes, "left", dict(enumerate(_tip_names(subject, tree, not legend))), 8)
 
     top = float(tree.heights.max(initial=0.0))

@@ -1,20 +1,19 @@
 """The `clusters` plot on one axis: a histogram, with the centres and the fitted density."""
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from service.core.arrays import Bools, Floats
 from service.reports.coloring import Coloring
 from service.reports.palette import INK
-from service.reports.plots.chart import LINE_HEIGHT, Chart, name_axis
+from service.reports.plots.chart import LINE_HEIGHT, Chart, Key, name_axis
 from service.reports.subject import Subject
 from service.reports.views import View
 
 _MOST_BINS = 100
 _MOST_MARKED = 40  # clusters whose own centres and curves are drawn
 _CURVE_POINTS = 400
+_DENSITY: Key = {"color": INK, "lw": 1.4}
 
 
 def draw_histogram(
@@ -36,8 +35,9 @@ def draw_histogram(
             stack = stack + layer
     axes.vlines(edges[1:-1], 0, np.minimum(stack[1:], stack[:-1]), colors="white", lw=0.5)
 
-    legend: list[tuple[Artist, str]] = [
-        (Patch(color=coloring.colors[code]), name) for code, name in coloring.legend
+    legend: list[tuple[Key, str]] = [
+        ({"color": coloring.colors[code], "lw": 6, "solid_capstyle": "butt"}, name)
+        for code, name in coloring.legend
     ]
     tallest = max(stack.max(), 1.0)
     if view.centers is not None and view.covariances is not None:
@@ -46,8 +46,8 @@ def draw_histogram(
         spreads = np.sqrt(np.maximum(view.covariances[:, 0, 0], 0)) / step
         means = (view.centers[:, 0] - edges[0]) / step
         if spreads.any():
-            curve, peak = _draw_density(axes, edges, means, spreads, shares * weights.sum())
-            legend.append((curve, "Fitted density"))
+            peak = _draw_density(axes, edges, means, spreads, shares * weights.sum())
+            legend.append((_DENSITY, "Fitted density"))
             tallest = np.clip(peak, tallest, 1.5 * tallest)
     if view.centers is not None and len(view.centers) <= _MOST_MARKED:
         _mark_centers(
@@ -77,10 +77,8 @@ def _bin_edges(values: Floats) -> Floats:
     return np.asarray(low + max(step, abs(low) * 1e-12) * np.arange(bins + 1))
 
 
-def _draw_density(
-    axes: Axes, edges: Floats, means: Floats, spreads: Floats, rows: Floats
-) -> tuple[Artist, float]:
-    """Draw the expected rows per bin, and return the curve and its peak. The unit is one bin."""
+def _draw_density(axes: Axes, edges: Floats, means: Floats, spreads: Floats, rows: Floats) -> float:
+    """Draw the expected rows per bin, and return its peak. The unit is one bin."""
     means, rows, spreads = means[spreads > 0], rows[spreads > 0], spreads[spreads > 0]
     grid = np.linspace(-1, len(edges), _CURVE_POINTS)
     is_few = len(means) <= _MOST_MARKED
@@ -91,8 +89,8 @@ def _draw_density(
     x = edges[0] + grid * (edges[1] - edges[0])
     if is_few and len(means) > 1:
         axes.plot(x, parts, color=INK, lw=0.7, ls="--")
-    (curve,) = axes.plot(x, parts.sum(axis=1), color=INK, lw=1.4)
-    return curve, float(parts.sum(axis=1).max())
+    axes.plot(x, parts.sum(axis=1), **_DENSITY)
+    return float(parts.sum(axis=1).max())
 
 
 def _mark_centers(axes: Axes, centers: Floats, numbered: bool) -> None:

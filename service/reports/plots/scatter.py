@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from service.core.arrays import Bools, Floats, Ints
 from service.reports.coloring import Coloring
 from service.reports.palette import COLORS, INK, MUTED
-from service.reports.plots.chart import Chart, name_axis
+from service.reports.plots.chart import Chart, Key, name_axis
 from service.reports.subject import Subject
 from service.reports.views import View
 from service.reports.wording import shorten, width
@@ -69,9 +69,9 @@ def draw_scatter(
     elif view.centers is not None and k <= _MOST_CELLS:
         chart.notes.append(_mark_centers(axes, view.centers))
 
-    def key(code: int) -> Line2D:
+    def key(code: int) -> Key:
         marker = _MARKERS[code] if is_shaped else "o"
-        return Line2D([], [], ls="", marker=marker, ms=6.5, mew=0, color=coloring.colors[code])
+        return {"ls": "", "marker": marker, "ms": 6.5, "mew": 0, "color": coloring.colors[code]}
 
     chart.add_legend([(key(code), name) for code, name in coloring.legend])
 

@@ -135,13 +135,13 @@ def _sheet(source: Source, header: list[str] | None, batches: Iterable[Any]) -> 
 def _parts(source: Source, batches: Iterable[Any]) -> Iterator[Any]:
     """The batches, checked, and cut to a size that stays small once it is written out."""
     total = 0
+    widths: list[int] = []  # the bytes of each number, and 0 for other columns
     for batch in batches:
+        widths = widths or [t.byte_width if t.id in _NUMBER_IDS else 0 for t in batch.schema.types]
         source.limits.check_shape(batch.num_rows, batch.num_columns)
         batch.validate(full=True)
-        size = sum(
-            kind.byte_width * len(batch) if kind.id in _NUMBER_IDS else _unpacked_bytes(batch[i])
-            for i, kind in enumerate(batch.schema.types)
-        )
+        others = (batch[index] for index, width in enumerate(widths) if not width)
+        size = sum(widths) * len(batch) + sum(map(_unpacked_bytes, others))
         source.limits.check_bytes(total := total + size)
         step = max(1, len(batch) * (16 << 20) // max(1, size))
         for rows in row_blocks(len(batch), 1, min(step, 1 << 18)):
