@@ -93,7 +93,9 @@ def determinant_scores(scatter: Scatter) -> dict[str, Score]:
     scores: dict[str, Score] = dict.fromkeys(
         ("log_det_within", "invariant_trace", "invariant_total", "det_ratio"), _REDUNDANT
     )
-    within, total = whiten(scatter.within), whiten(scatter.within + scatter.between)
+    if scatter.sizes.sum() <= len(scatter.within):  # n rows span n − 1 directions.
+        return scores
+    within = whiten(scatter.within)
     if not within.singular:
         # Judged here, the total cannot look singular merely because the clusters are far apart.
         spans = np.maximum(np.linalg.eigvalsh(within.matrix.T @ scatter.between @ within.matrix), 0)
@@ -104,7 +106,7 @@ def determinant_scores(scatter: Scatter) -> dict[str, Score]:
             "invariant_total": finite((1 / (1 + spans)).sum()),
             "det_ratio": finite(np.exp(-np.log1p(spans).sum())),
         }
-    if total.singular:
+    if (total := whiten(scatter.within + scatter.between)).singular:
         return scores
     return {
         "log_det_within": _FLAT_CLUSTERS,

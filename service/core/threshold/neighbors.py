@@ -12,7 +12,8 @@ from service.core.distance.tiles import Tiles
 # The threshold is inclusive, so a distance that misses it only by rounding is within it.
 _ROUNDING = 1 + 1e-12
 _SAFELY = 1 + 1e-9
-_SPREAD_SAMPLE = 1024
+_SAMPLED_VALUES = 2**15
+_FEWEST_SAMPLED_ROWS = 16
 
 
 def inclusive(space: Space, max_distance: float) -> tuple[Space, float]:
@@ -46,7 +47,8 @@ def _keys_and_reaches(space: Space, limit: float) -> tuple[Floats, Floats]:
     if code == codes.HAMMING:
         return rows[:, -2], rows[:, -2] + limit * constants[0]
     if code in codes.COORDINATE_CODES:
-        sample = rows[:: max(1, len(rows) // _SPREAD_SAMPLE)]
+        sampled = max(_FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES // rows.shape[1])
+        sample = rows[:: max(1, len(rows) // sampled)]
         keys = rows[:, np.abs(sample - sample.mean(axis=0)).sum(axis=0).argmax()]
         return keys, np.nextafter(keys + (limit**0.5 if code == codes.SQUARED else limit), np.inf)
     return np.zeros(space.size), np.zeros(space.size)
