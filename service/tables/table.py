@@ -195,12 +195,10 @@ class Table:
         """A column as int32 codes, -1 for gaps, and the sorted values that they stand for."""
         column, stored = self.column(name), self.stored(name)
         if stored is not None and column.type != "vector" and not column.unreadable:
-            values = stored[:, 0]
-            distinct = np.unique(values[values == values])
-            codes = np.where(values == values, np.searchsorted(distinct, values), -1)
+            codes, distinct = _number_codes(np.ascontiguousarray(stored[:, 0]), column)
             if column.type == "boolean":
-                return codes.astype(np.int32), [str(bool(value)).lower() for value in distinct]
-            return codes.astype(np.int32), [number_text(float(str(value))) for value in distinct]
+                return codes, [str(bool(value)).lower() for value in distinct]
+            return codes, [number_text(float(str(value))) for value in distinct]
         codes, spellings = self.spellings(name)
         gaps = self.markers.text_gaps(spellings)
         names = sorted(set(spellings) - gaps)
@@ -252,6 +250,19 @@ class Table:
 
     def _cells_of(self, name: str) -> Any:
         return self.cells.column(self.positions[self.column(name).name])
+
+
+def _number_codes(values: Array, column: Column) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, -1 for a gap, and those in order."""
+    low, span = column.min or 0.0, (column.max or 0.0) - (column.min or 0.0)
+    if column.whole and not column.missing and span < len(values):  # Counting spares a sort.
+        steps = np.subtract(values, low, dtype=np.float64).astype(np.intp)
+        is_used = np.bincount(steps) > 0
+        places = np.cumsum(is_used, dtype=np.int32) - 1
+        return places.take(steps), (np.flatnonzero(is_used) + low).astype(values.dtype)
+    distinct = np.unique(values[values == values])
+    codes = np.where(values == values, np.searchsorted(distinct, values), -1)
+    return codes.astype(np.int32), distinct
 
 
 def first_identifier(summary: TableSummary) -> str | None:

@@ -328,3 +328,10 @@ def test_ragged_or_empty_data_is_named(refusal, rows, place):
 def test_names_that_a_model_could_not_hold_are_refused(upload, fit, refusal):
     table = upload("note,size\n" + "".join(f"{'word ' * 20_000}{n},{n}\n" for n in range(130)))
     assert "free text" in refusal("features_too_large", fit, table, columns=["note"])
+
+
+@pytest.mark.parametrize("codes", [[3, -1, 3, 0, 2, -1], [3, -1, 3, 0, 900, -1], [3, 0.5, 3, 1]])
+def test_numeric_codes_become_sorted_levels_however_dense_they_are(codes):
+    found, names = inline_table(InlineRows(data=[[code] for code in codes])).levels("x1")
+    distinct, expected = np.unique(codes, return_inverse=True)
+    assert (found.tolist(), [*map(float, names)]) == (expected.tolist(), distinct.tolist())
