@@ -17,7 +17,7 @@ from service.core.runtime.compiler import lean_kernel
 
 _LEAST_WORK = 6e6  # size² × width, below which differences are done before products are set up
 _FLOAT32_COLUMNS = 8  # From this width on, a limit is checked more quickly by float32 products.
-_ROUGH_ROWS = 2048  # Fewer are measured too quickly to be worth a loss of digits.
+_ROUGH_WORK = 4e8  # Less is done too quickly to be worth a loss of digits.
 _SAMPLE_ROWS = 32
 _MOST_DOUBTFUL = 0.02  # Measuring more than this share of cells anew costs what float32 saves.
 _FLOAT32_NORMS = 1e-25, 1e35
@@ -95,7 +95,7 @@ def products_of(space: Space, need: Need) -> DenseProducts | SparseProducts | No
     fewest_columns = WIDE_COLUMNS if need.limit is None else _FLOAT32_COLUMNS
     if space.code not in (SQUARED, EUCLIDEAN):
         return None
-    if width < fewest_columns or size * size * width < _LEAST_WORK:
+    if width < fewest_columns or (work := size * size * width) < _LEAST_WORK:
         return None
     sample = rows[:: max(1, size // _SAMPLE_ROWS)]
     if width >= WIDE_COLUMNS and np.count_nonzero(sample != 0) < _SPARSE * sample.size:
@@ -103,7 +103,7 @@ def products_of(space: Space, need: Need) -> DenseProducts | SparseProducts | No
     squares = _rough_squares(sample)
     origin = _origin(sample, squares)
     norms = _norms(rows, origin)
-    may_round = need.limit is not None or (need.rough and size >= _ROUGH_ROWS)
+    may_round = need.limit is not None or (need.rough and work >= _ROUGH_WORK)
     if may_round and _suits_float32(norms, squares, need.doubt(np.float32, width)):
         return DenseProducts(rows, origin, norms, np.float32)
     return DenseProducts(rows, origin, norms, np.float64) if width >= WIDE_COLUMNS else None

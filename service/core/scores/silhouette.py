@@ -24,7 +24,7 @@ _BATCH_VALUES = 2**19
 def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) -> Floats:
     """Every row's silhouette among all the rows, under each of (labellings, n) labels from 0.
 
-    Thousands of wide rows are measured to six digits, which leaves about seven in a silhouette.
+    Large tables of wide rows are measured to six digits, which leaves about seven in a silhouette.
     It is 0 for a row alone in its cluster, and for all rows where there is one cluster.
     """
     counts = labellings.max(axis=1).astype(np.int64) + 1
