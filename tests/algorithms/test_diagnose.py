@@ -76,3 +76,10 @@ def test_too_few_distinct_rows_leave_the_distances_out(rows):
     found = diagnose(np.array(rows))
     assert found["sample_size"] == len(rows) - found["duplicate_rows"] < 3
     assert found["hopkins"] is found["distance_contrast"] is None
+
+
+def test_one_far_fill_value_leaves_the_other_rows_apart():
+    found = diagnose(np.array([-3.4e38, *np.arange(99) / 7])[:, None])
+    assert (found["sample_size"], found["duplicate_rows"]) == (100, 0)
+    assert found["nearest_distance"] == pytest.approx(1 / 7)
+    assert np.isfinite(found["distance_contrast"])

@@ -23,6 +23,7 @@ LARGE_JOBS = [
     ("agglomerative", Trial({"k": 3, "linkage": "average"}, 5_500, 2)),
     ("mvn", Trial({"job_id": "source"}, 5_000_000, 2)),
     ("mvn", Trial({"scale": "robust"}, 7_000_000, 2)),
+    ("mvn", Trial({}, 800, 2_500)),
     ("gaussian-mixture", Trial({"k": 3}, 1_500_000, 2)),
     ("gaussian-mixture", Trial({"k": 8, "effort": "plain", "missing": "drop"}, 600_000, 2)),
     ("soft-kmeans", Trial({"k": 3}, 2_000_000, 2)),
@@ -33,7 +34,8 @@ LARGE_JOBS = [
     ("divisive", Trial({"k": 64}, 2_000_000, 16)),
     ("threshold", Trial({"max_distance": 0.1}, 2_000_000, 2)),
     ("threshold", Trial({"max_distance": 1e-9}, 1_000_000, 4)),  # a cluster for every row
-    ("mean-shift", Trial({}, 2_500_000, 2)),
+    ("mean-shift", Trial({"bandwidth": 2.0}, 2_500_000, 2)),
+    ("mean-shift", Trial({"bandwidth": 1e-6}, 4_000, 384)),  # a cluster for every row
     ("quantize", Trial({"k": 8, "subspaces": 4}, 2_000_000, 8)),
     ("choose-k", Trial({"k_max": 3, "effort": "fast"}, 3_500_000, 2)),
     ("evaluate", Trial({"job_id": "source", "sample_size": 2_000}, 4_500_000, 2)),

@@ -15,12 +15,8 @@ from service.algorithms.spec import Estimate, Fit, Inputs
 from service.contract.base import Notice
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.covariances import (
-    CovarianceType,
-    is_diagonal,
-    seconds_per_row,
     variances_of,
 )
-from service.core.kmeans.budgets import memory_bytes
 from service.tables.features.preparation import Features, Preparation
 from service.tables.messages import quoted
 
@@ -43,7 +39,8 @@ def place_rows(state: State, features: Features) -> "Placement":
     from service.core.gaussian.components import Density
     from service.core.gaussian.expectation import place
 
-    return place(features.x, state["columns"], Density(*(state[name] for name in Density._fields)))
+    stored, columns = Density(*(state[name] for name in Density._fields)), state["columns"]
+    return place(features.x, columns, stored.repadded(len(columns)))
 
 
 MIXTURE = ModelKind("mixture", lambda state, features: place_rows(state, features)._asdict())
@@ -122,41 +119,12 @@ def mixture_fit(mixture: "Mixture", inputs: Inputs) -> Fit:
     return Fit(members, MIXTURE, state, warnings, distances_describe=False)
 
 
-def mixture_bytes(rows: int, width: int, k: int, covariance_type: CovarianceType) -> int:
-    """The peak memory of fitting a mixture and storing it."""
-    diagonal = is_diagonal(covariance_type)
-    rank = width if diagonal else min(width, rows)
-    padded = rank + 8
-    model = 8 * k * padded * (1 if diagonal else padded)
-    partial_sums = min(32 * model, max(2 * model, 2**26))
-    searched_rows = min(rows, max(10_000, 40 * k * (11 if diagonal else padded)))
-    searching = 8 * searched_rows * (4 * padded + 2 * k)
-    fitting = 12 * model + partial_sums + searching + memory_bytes(rows, width, 8, k, "plain")
-    # Memberships and covariances are copied as they are put in order and in the upload's units.
-    height = 1 if diagonal else rank if 2 * rank <= width else width
-    storing = 4 * model + 26 * k * height * width + rows * (16 * k + 32)
-    return (
-        max(fitting, storing) + spanning_bytes(rows, width, covariance_type) + 2**13 * (k + padded)
-    )
-
-
-def spanning_bytes(rows: int, width: int, covariance_type: CovarianceType) -> int:
-    """What it takes to factor the covariance of rows that are fewer than their columns."""
-    return 0 if is_diagonal(covariance_type) or rows > width else 44 * rows * (width + rows)
-
-
 def with_fetching(estimate: Estimate, k: int, width: int) -> Estimate:
     """Count the fetching of k covariance matrices, however small they are while stored."""
     if (fetching := _FETCHED_BYTES * k * width * width) <= estimate.memory_bytes:
         return estimate
     alternative = "use fewer columns, or kmeans or soft-kmeans, which return no covariance matrices"
     return replace(estimate, memory_bytes=fetching, alternative=alternative)
-
-
-def step_seconds(rows: int, width: int, k: int, covariance_type: CovarianceType) -> float:
-    """Roughly what one pass of a mixture over the rows takes."""
-    diagonal = is_diagonal(covariance_type)
-    return rows * seconds_per_row(k, width if diagonal else min(width, rows), diagonal)
 
 
 def _component_notices(mixture: "Mixture", labels: Ints) -> list[Notice]:

@@ -8,9 +8,7 @@ from pydantic import Field
 
 from service.algorithms.common.normals import (
     MIXTURE,
-    mixture_bytes,
     mixture_fit,
-    step_seconds,
     with_fetching,
 )
 from service.algorithms.common.starts import StartParameters, check_start, expected_k, given_start
@@ -18,6 +16,7 @@ from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Many, Notice
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats
+from service.core.gaussian.costs import mixture_bytes, step_seconds
 from service.core.gaussian.covariances import CovarianceType, is_diagonal
 from service.core.kmeans.budgets import Effort
 from service.core.progress import Progress, stage
@@ -47,7 +46,7 @@ class GaussianMixtureParameters(StartParameters):
     """The most steps of one climb."""
     tol: float | None = Field(None, ge=0)
     """Stop once a step gains less log-likelihood than this, per row. By default from 1e-9 for
-    small data to 2e-4 for large."""
+    small data to 1e-3 for large and wide, and looser once a climb has taken 30 steps."""
     history: bool = False
     """Return the means and the log-likelihood after each step."""
 
@@ -70,7 +69,7 @@ def check(shape: Shape, parameters: GaussianMixtureParameters) -> GaussianMixtur
 
 
 def _check_covariance(place: str, rows: list[list[float]], width: int) -> None:
-    from service.core.gaussian.rank import RANK_TOLERANCE, correlations, eigenvalues_exceed
+    from service.core.covariance.rank import RANK_TOLERANCE, correlations, eigenvalues_exceed
 
     if len(rows) != width or any(len(row) != width for row in rows):
         raise _invalid(f"{place} must be {width:,}×{width:,}: a row and a column for each feature.")
@@ -101,7 +100,7 @@ def estimate(shape: Shape, parameters: GaussianMixtureParameters) -> Estimate:
     searching = 0.3 + 200 * step if parameters.effort == "thorough" else 0.01
     simpler = "" if is_diagonal(kind) else 'covariance_type "diagonal", '
     alternative = f"use {simpler}a smaller k, fewer columns, or kmeans"
-    fitting = Estimate(memory, searching + steps * (step + 4e-5), alternative)
+    fitting = Estimate(memory, searching + steps * step, alternative)
     return with_fetching(fitting, k, shape.width)
 
 

@@ -40,7 +40,7 @@ def estimate(shape: Shape, k: int, effort: budgets.Effort) -> Estimate:
 
 
 def fit(inputs: Inputs, parameters: "KMeansParameters", progress: Progress) -> Fit:
-    from service.core.gaussian.rank import whiten
+    from service.core.covariance.rank import whiten
     from service.core.kmeans.determinant import least_determinant
 
     start = given_start(inputs, parameters)

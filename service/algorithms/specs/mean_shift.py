@@ -27,7 +27,9 @@ class MeanShiftParameters(JobParameters):
 
 def estimate(shape: Shape, parameters: MeanShiftParameters) -> Estimate:
     rows, d = shape.rows, shape.width
-    seeds = sizes.most_seeds(rows, parameters.bandwidth, _ranges(shape, parameters))
+    seeds = None
+    if parameters.bandwidth is not None:
+        seeds = sizes.most_seeds(rows, parameters.bandwidth, _ranges(shape, parameters))
     return Estimate(
         memory_bytes=sizes.memory_bytes(rows, d, seeds),
         seconds=sizes.seconds(rows, d) * (1 if parameters.bandwidth else 3),

@@ -10,17 +10,18 @@ from service.algorithms.common.normals import (
     criteria,
     density_state,
     rank_notices,
-    spanning_bytes,
     with_fetching,
     writable_covariances,
 )
 from service.algorithms.common.starts import expected_labels
 from service.algorithms.kind import ModelKind, State
-from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial, no_centers
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
+from service.core.covariance.blocks import partial_sum_bytes
+from service.core.gaussian.costs import spanning_bytes
 from service.core.progress import Progress, stage
 from service.tables.features.preparation import Features
 
@@ -48,8 +49,7 @@ def check(shape: Shape, parameters: MvnParameters) -> MvnParameters:
             raise ProblemError("invalid_groups", "Give job_id or group_column, not both.")
         check_job_labels(shape)
     elif parameters.group_column is None and parameters.match_job_id is not None:
-        detail = "One normal has no clusters to match. Leave out match_job_id."
-        raise ProblemError("no_centers", detail)
+        raise no_centers("one normal has none", "give job_id or group_column")
     return parameters
 
 
@@ -62,8 +62,8 @@ def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
     is_grouped = parameters.group_column is not None or parameters.job_id is not None
     height = min(d + 8, rows) if kind == "full" else 1
     covariance = 8 * height * (d + 8)
-    partial_sums = min(32 * covariance, max(2 * covariance, 2**26)) * (rows > d)
-    memory = max(partial_sums + 4 * k * covariance, (6 * k + 4 * (rows > d)) * covariance)
+    partial_sums = partial_sum_bytes(covariance, rows) * (rows > d)
+    memory = max(partial_sums + 2 * k * covariance, (4 * k + 1 + 3 * is_grouped * k) * covariance)
     memory = max(memory, spanning_bytes(rows, d, kind)) + is_grouped * (24 * rows + 4096 * k)
     factoring = height * d * (rows + 4 * k * height) * 3e-11 + k * (2e-4 + height * d * 2e-8)
     simpler = 'covariance_type "diagonal", or ' if kind == "full" else ""

@@ -3,12 +3,13 @@
 import numpy as np
 from pydantic import Field
 
-from service.algorithms.common.normals import density_state, place_rows, step_seconds
+from service.algorithms.common.normals import density_state, place_rows
 from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Notice
 from service.contract.parameters import JobParameters
 from service.core.arrays import Floats
+from service.core.gaussian.costs import step_seconds
 from service.core.kmeans.budgets import memory_bytes
 from service.core.progress import Progress, stage
 from service.tables.features.preparation import Features

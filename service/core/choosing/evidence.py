@@ -5,9 +5,9 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.choosing.gap import Gaps, gap_statistic
 from service.core.choosing.valleys import valley_evidence
+from service.core.covariance.moments import moments
+from service.core.covariance.rank import whiten
 from service.core.distance.space import MINKOWSKI, SQUARED, Space
-from service.core.gaussian.moments import moments
-from service.core.gaussian.rank import whiten
 from service.core.projection import principal_axes, principal_coordinates
 from service.core.span import row_span
 

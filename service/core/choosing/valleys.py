@@ -38,4 +38,4 @@ def _along_tube(offsets: Floats, line: Floats, is_own: Bools) -> Floats:
     along: Floats = offsets @ line / (line @ line)
     across = np.einsum("ij,ij->i", offsets, offsets) / (line @ line) - along**2
     own = np.sort(across[is_own])
-    return along[across <= own[int(_TUBE_SHARE * len(own))] + 1e-9]
+    return along.compress(across <= own[int(_TUBE_SHARE * len(own))] + 1e-9)

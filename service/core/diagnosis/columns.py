@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.covariance.moments import moments
+from service.core.covariance.rank import correlations, independent_columns
 from service.core.diagnosis.sizes import compared_columns
-from service.core.gaussian.moments import moments
-from service.core.gaussian.rank import correlations, independent_columns
 
 _DOMINANT_SHARE = 0.9  # dominant columns hold this share of the variance between them,
 _DOMINANT_RATIO = 9.0  # and each has this many times the mean variance of the rest

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats
+from service.core.covariance.moments import covariance, covariance_root
+from service.core.covariance.rank import square_root
 from service.core.diagnosis.sizes import PROBES
 from service.core.distance.space import coordinate_space
 from service.core.distance.tiles import Tiles
-from service.core.gaussian.moments import covariance, covariance_root
-from service.core.gaussian.rank import square_root
 from service.core.runtime import parallel
 from service.core.runtime.blas import product
 
 _NEIGHBORS = 10
 _NORMAL_ROWS = 2000  # the normal that probes are drawn from has the covariance of this many rows
 _STANDARD_ERRORS = 3.0
+_LEAST_DISTANCE = 1e-150  # Anything less has no square, and is measured as 0.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +29,10 @@ class Neighborhood:
     clumped: bool  # more so than uniform data, and than one normal
 
 
-def survey_neighbors(rows: Floats, sides: Floats, random: np.random.Generator) -> Neighborhood:
-    """Measure at least three distinct rows, in random order, inside a box from 0 to `sides`.
+def survey_neighbors(
+    rows: Floats, low: Floats, high: Floats, random: np.random.Generator
+) -> Neighborhood:
+    """Measure at least three distinct rows, in random order, inside a box from `low` to `high`.
 
     The dimension is Levina and Bickel's (2004) maximum-likelihood estimate, with its inverse
     averaged. The statistic of Hopkins and Skellam (1954) is Σu / (Σu + Σw), where u and w are the
@@ -39,14 +42,15 @@ def survey_neighbors(rows: Floats, sides: Floats, random: np.random.Generator) -
     m, d = rows.shape
     points = np.empty((m + 2 * PROBES, d))
     points[:m], uniform, normal = rows, points[m:-PROBES], points[-PROBES:]
-    np.multiply(random.random(out=uniform), sides, out=uniform)
+    np.multiply(random.random(out=uniform), high - low, out=uniform)
+    uniform += low
     mean, root = _normal(rows[:_NORMAL_ROWS])
     np.add(product(random.standard_normal((PROBES, len(root))), root), mean, out=normal)
     tiles = Tiles(coordinate_space(points))
     own, means = _nearest(tiles, 0, min(m, PROBES), m, min(_NEIGHBORS, m - 1) + 1)
     probed = _nearest(tiles, m, m + 2 * PROBES, m, 1)[0].reshape(2, PROBES)
 
-    neighbors = np.maximum(own[:, 1:], 1e-300)  # the nearest of all is the row itself
+    neighbors = np.maximum(own[:, 1:], _LEAST_DISTANCE)  # the nearest of all is the row itself
     nearest = neighbors[:, 0]
     inverse_dimension = float(np.mean(np.log(neighbors[:, -1:]) - np.log(neighbors[:, :-1])))
     return Neighborhood(

@@ -21,7 +21,6 @@ class Occupancy:
 
     low: Floats  # (d,): the corners of the bounding box
     high: Floats
-    first_copies: Ints  # (n,): the first row that equals each
     duplicates: int  # rows that repeat an earlier one
     shell_share: float
     uniform_shell_share: float
@@ -35,20 +34,19 @@ def occupancy(x: Floats, epsilon: float) -> Occupancy:
     boxes = parallel.map_blocks(lambda start, stop: _box(x[start:stop]), n, block_rows)
     low, high = np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))
     # Two cells share a code with a chance of about 2⁻⁶⁰.
-    weights = np.random.default_rng(0).integers(2**64, size=x.shape[1], dtype=np.uint64)
+    weights = np.random.default_rng(0).integers(0, 2**64, (x.shape[1],), np.uint64)
     cells = np.empty((n, 1), np.uint64)
 
     def locate(start: int, stop: int) -> int:
         return _locate(x[start:stop], low, high, epsilon, weights, cells[start:stop])
 
     in_shell = sum(parallel.map_blocks(locate, n, block_rows))
-    occupied, copies = _count_firsts(first_copies(cells)), first_copies(x)
+    occupied = _count_distinct(cells)
     d = int(np.count_nonzero(high > low))
     return Occupancy(
         low=low,
         high=high,
-        first_copies=copies,
-        duplicates=n - _count_firsts(copies),
+        duplicates=n - _count_distinct(x),
         shell_share=in_shell / n,
         uniform_shell_share=1 - (1 - epsilon) ** d,
         occupied_cells=occupied,
@@ -56,8 +54,8 @@ def occupancy(x: Floats, epsilon: float) -> Occupancy:
     )
 
 
-def _count_firsts(copies: Ints) -> int:
-    return int(np.count_nonzero(copies == np.arange(len(copies), dtype=copies.dtype)))
+def _count_distinct(rows: Floats) -> int:
+    return int(np.count_nonzero(first_copies(rows) == np.arange(len(rows), dtype=np.int32)))
 
 
 @kernel
@@ -85,7 +83,7 @@ def _locate(
             side = high[column] - low[column]
             along = (x[row, column] - low[column]) / side if side > 0 else 0.5
             is_outer |= abs(along - 0.5) > (1 - epsilon) / 2
-            cell += weights[column] * np.uint64(min(np.int32(along * BINS), BINS - 1))
+            cell += weights[column] * np.uint64(np.int32(min(along * BINS, BINS - 1)))
         cells[row, 0] = cell
         in_shell += is_outer
     return in_shell

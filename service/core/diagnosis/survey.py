@@ -10,6 +10,9 @@ from service.core.diagnosis.neighbors import Neighborhood, survey_neighbors
 from service.core.diagnosis.occupancy import Occupancy, occupancy
 from service.core.diagnosis.sizes import sample_size
 from service.core.progress import Progress, unwatched
+from service.core.spatial.duplicates import distinct_rows
+
+_TYPICAL_OF = 31  # The medians of so many rows are typical.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,10 +31,13 @@ def survey(x: Floats, epsilon: float, seed: int = 0, progress: Progress = unwatc
     progress(0.7)
     # A child stream, since data generated from the same seed would coincide with the probes.
     random = np.random.default_rng(seed).spawn(1)[0]
-    drawn = random.choice(len(x), sample_size(*x.shape), replace=False)
-    distinct = drawn[np.sort(np.unique(box.first_copies[drawn], return_index=True)[1])]
-    if len(distinct) < 3:
-        return Survey(box, columns, len(distinct), None)
-    # Measured from the box's corner, so that random points are not rounded by a large offset.
-    rows = x[distinct] - box.low
-    return Survey(box, columns, len(rows), survey_neighbors(rows, box.high - box.low, random))
+    sample = x[random.choice(len(x), sample_size(*x.shape), replace=False)]
+    # Measured from a typical row, so that no large offset rounds the random points.
+    origin = np.sort(sample[:_TYPICAL_OF], axis=0)[min(len(sample), _TYPICAL_OF) // 2]
+    rows = np.subtract(sample, origin, dtype=np.float64)
+    if len(firsts := distinct_rows(rows)[0]) < len(rows):
+        rows = rows[firsts]
+    if len(rows) < 3:
+        return Survey(box, columns, len(rows), None)
+    near = survey_neighbors(rows, box.low - origin, box.high - origin, random)
+    return Survey(box, columns, len(rows), near)

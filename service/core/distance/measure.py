@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.covariance.moments import moments
+from service.core.covariance.rank import whiten
 from service.core.directions import unit_rows
 from service.core.distance import space as codes
 from service.core.distance.space import Space, coordinate_space, given_space
 from service.core.errors import UnusableDataError
-from service.core.gaussian.moments import moments
-from service.core.gaussian.rank import whiten
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
-from service.core.gaussian.moments import Moments
-from service.core.gaussian.rank import RANK_TOLERANCE
-from service.core.gaussian.tiles import padded_width
+from service.core.covariance.moments import Moments
+from service.core.covariance.rank import RANK_TOLERANCE
+from service.core.covariance.tiles import padded_width
 from service.core.runtime import parallel
 from service.core.runtime.compiler import inline_kernel, kernel
 
@@ -42,6 +42,18 @@ class Density(NamedTuple):
     factors: Floats  # (k, 1, width), (k, width, width) or (1, width, width)
     offsets: Floats  # (k,)
     tied_means: Floats  # (k, width): where all share a triangle, W (means[j] − means[0])
+
+    def repadded(self, d: int) -> "Density":
+        """For this machine's tiles: one that was stored may have been made for narrower ones."""
+        if (spare := padded_width(d) - self.means.shape[1]) <= 0:
+            return self
+        columns, rows = (0, spare), (0, spare if self.factors.shape[1] > 1 else 0)
+        return Density(
+            np.pad(self.means, ((0, 0), columns)),
+            np.pad(self.factors, ((0, 0), rows, columns)),
+            self.offsets,
+            np.pad(self.tied_means, ((0, 0), columns)),
+        )
 
 
 def own_covariances(groups: Moments) -> Floats:

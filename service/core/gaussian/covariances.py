@@ -28,12 +28,6 @@ def covariance_parameters(covariance_type: CovarianceType, k: int, d: int) -> in
     return counts[covariance_type]
 
 
-def seconds_per_row(k: int, d: int, diagonal: bool) -> float:
-    """Roughly what a mixture's pass spends on each row, on one core. Budgets count this."""
-    per_component = 9 + 0.7 * d if diagonal else 11 + 0.8 * d + d * d / 9
-    return (30 + 6 * d + k * per_component) / 3e9
-
-
 def root_height(rank: int, d: int) -> int | None:
     """The height of a root of up to that rank; None if it would be no smaller than the matrix."""
     height = max(rank, 2)

@@ -3,14 +3,12 @@
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.covariance.moments import Moments, overall_mean
+from service.core.covariance.rank import RANK_TOLERANCE
 from service.core.gaussian.components import own_covariances
 from service.core.gaussian.covariances import CovarianceType, constrain, variances_of
 from service.core.gaussian.em import Likelihood, Step
-from service.core.gaussian.moments import Moments
-from service.core.gaussian.rank import RANK_TOLERANCE
-from service.core.gaussian.subspace import overall_mean
 
-_ENOUGH_FOR_VARIANCES = 10
 _TRUSTED_ROWS = 10  # a group of fewer rows may be narrow by chance
 _LARGE_GROUP = 20
 _ROUNDING = 2e-15  # a deviation below this share of the values is no more than their last bits
@@ -33,21 +31,9 @@ def variance_floor(groups: Moments, columns: Ints, covariance_type: CovarianceTy
     return np.full(len(columns), np.maximum(RANK_TOLERANCE * spread, np.maximum(noise, 1e-300)))
 
 
-def too_few_rows(likelihood: Likelihood) -> int:
-    """A component with no more rows than this is degenerate.
-
-    That is d, which leaves a full covariance singular. The other types need no more rows as
-    columns are added, so for them it stops growing.
-    """
-    if likelihood.known_covariances is not None:
-        return 0
-    d = len(likelihood.columns)
-    return d if likelihood.covariance_type == "full" else min(d, _ENOUGH_FOR_VARIANCES)
-
-
 def degenerate_components(likelihood: Likelihood, step: Step) -> Bools:
     """Which components are singular, or have too few effective rows."""
-    degenerate: Bools = step.state.singular | (step.sums.counts < too_few_rows(likelihood) + 0.5)
+    degenerate: Bools = step.state.singular | (step.sums.counts < likelihood.too_few_rows + 0.5)
     return degenerate
 
 
@@ -59,5 +45,5 @@ def has_flat_clusters(likelihood: Likelihood, groups: Moments) -> bool:
     """
     variances = variances_of(own_covariances(groups))[:, None, likelihood.columns]
     flat = constrain(variances, groups.counts, likelihood.covariance_type)[:, 0] <= likelihood.floor
-    large = groups.counts >= max(_LARGE_GROUP, 4 * too_few_rows(likelihood))
+    large = groups.counts >= max(_LARGE_GROUP, 4 * likelihood.too_few_rows)
     return bool(flat[large].any() or flat.all())

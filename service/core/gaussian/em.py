@@ -13,11 +13,11 @@ import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
 from service.core.gaussian.components import Components, Density, factorize
+from service.core.gaussian.costs import step_seconds, too_few_rows
 from service.core.gaussian.covariances import (
     CovarianceType,
     constrain,
     is_diagonal,
-    seconds_per_row,
     variances_of,
 )
 from service.core.gaussian.expectation import Sums, tally
@@ -25,8 +25,6 @@ from service.core.runtime.compiler import lean_kernel
 
 LEAST_ROWS = 1e-9
 """A component whose memberships add up to less than this has died out, and no longer moves."""
-
-STEP_OVERHEAD_SECONDS = 4e-5
 
 
 class State(NamedTuple):
@@ -62,13 +60,15 @@ class Likelihood:
     def diagonal(self) -> bool:
         return is_diagonal(self.covariance_type)
 
+    @property
+    def too_few_rows(self) -> int:
+        """A component with no more rows than this is degenerate."""
+        is_known = self.known_covariances is not None
+        return 0 if is_known else too_few_rows(len(self.columns), self.covariance_type)
+
     def step_seconds(self, k: int) -> float:
         """Roughly what one step costs, on one core."""
-        d = len(self.columns)
-        factoring = 0 if self.diagonal else k * d * d * (d + 40) * 1e-10
-        return (
-            len(self.x) * seconds_per_row(k, d, self.diagonal) + factoring + STEP_OVERHEAD_SECONDS
-        )
+        return step_seconds(len(self.x), len(self.columns), k, self.covariance_type)
 
     def default_tolerance(self, k: int) -> float:
         """The gain per row at which to stop: the cheaper a step, the finer.

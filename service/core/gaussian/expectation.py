@@ -12,17 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.gaussian.components import FARTHEST, Density
-from service.core.gaussian.covariances import seconds_per_row
-from service.core.gaussian.mahalanobis import (
-    STRIP,
-    fill_strips,
-    scaled_distances,
-    whiten_strips,
-    whitened_distances,
-)
-from service.core.gaussian.moments import block_limit
-from service.core.gaussian.tiles import (
+from service.core.covariance.blocks import block_limit
+from service.core.covariance.tiles import (
     LANES,
     PANEL,
     TILE_ROWS,
@@ -30,6 +21,15 @@ from service.core.gaussian.tiles import (
     add_squares,
     pack_deviations,
     store_pair,
+)
+from service.core.gaussian.components import FARTHEST, Density
+from service.core.gaussian.costs import seconds_per_row
+from service.core.gaussian.mahalanobis import (
+    STRIP,
+    fill_strips,
+    scaled_distances,
+    whiten_strips,
+    whitened_distances,
 )
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel

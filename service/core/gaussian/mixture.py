@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.covariance.moments import Moments, moments
 from service.core.errors import UnusableDataError
 from service.core.gaussian.climbing import Climb, Optimizer
 from service.core.gaussian.components import Components, Density
@@ -16,7 +17,6 @@ from service.core.gaussian.degeneracy import (
 )
 from service.core.gaussian.em import LEAST_ROWS, Likelihood, Step
 from service.core.gaussian.expectation import place
-from service.core.gaussian.moments import Moments, moments
 from service.core.gaussian.search import BUDGETS, search
 from service.core.gaussian.starts import Seeding, separate_centers, start_from, without_empty
 from service.core.gaussian.subspace import Subspace, find_subspace, whole_space
@@ -99,7 +99,8 @@ def fit_mixture(
     climb.progress = stage(progress, 0.6 if searches else 0.15, 1)
     optimizer: Optimizer = "gradient" if gradient else "em" if effort == "plain" else "accelerated"
     step = climb.run(likelihood, step, optimizer)
-    if step.state.singular.any() and (lowered := _with_lower_floor(likelihood, step)):
+    is_floored = known_covariances is None and step.state.singular.any()
+    if is_floored and (lowered := _with_lower_floor(likelihood, step)):
         likelihood, start = lowered, lowered.state(step.state.components)
         step = climb.run(likelihood, likelihood.first_step(start), optimizer)
     return _finish(likelihood, subspace, step, climb, seeding)
@@ -140,7 +141,7 @@ def _with_lower_floor(likelihood: Likelihood, step: Step) -> Likelihood | None:
     labels, held = without_empty(labels)
     groups = moments(likelihood.x, labels, len(held), diagonal=True)
     floor = variance_floor(groups, likelihood.columns, likelihood.covariance_type)
-    if likelihood.known_covariances is not None or not (floor < likelihood.floor / 100).any():
+    if not (floor < likelihood.floor / 100).any():
         return None
     return replace(likelihood, floor=np.minimum(floor, likelihood.floor))
 

@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.covariance.moments import moments
 from service.core.gaussian.components import Components
 from service.core.gaussian.covariances import squared_like, variances_of
-from service.core.gaussian.moments import moments
 from service.core.gaussian.starts import regularized
 
 _NEIGHBORS = 3  # a cluster may merge with this many of its nearest

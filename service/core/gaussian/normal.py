@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.covariance.moments import covariance_root, group_rows, moments
+from service.core.covariance.rank import whiten
 from service.core.gaussian.components import (
     FARTHEST,
     LOG_TWO_PI,
@@ -23,8 +25,6 @@ from service.core.gaussian.covariances import (
     root_height,
 )
 from service.core.gaussian.degeneracy import variance_floor
-from service.core.gaussian.moments import covariance_root, group_rows, moments
-from service.core.gaussian.rank import whiten
 from service.core.gaussian.subspace import Subspace, find_subspace
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel

@@ -12,23 +12,21 @@ from functools import cached_property
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.covariance.moments import covariance, moments
+from service.core.covariance.rank import whiten
 from service.core.gaussian import race
 from service.core.gaussian.climbing import Climb
+from service.core.gaussian.costs import STEP_OVERHEAD_SECONDS, searched_rows
 from service.core.gaussian.covariances import covariance_parameters
-from service.core.gaussian.degeneracy import degenerate_components, too_few_rows
-from service.core.gaussian.em import STEP_OVERHEAD_SECONDS, Likelihood, State, Step
+from service.core.gaussian.degeneracy import degenerate_components
+from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, place
-from service.core.gaussian.moments import covariance, moments
 from service.core.gaussian.moves import Moves
-from service.core.gaussian.rank import whiten
 from service.core.gaussian.starts import start_from
 from service.core.kmeans import budgets
 from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
 
-_LEAST_SAMPLE = 2000
-_SAMPLE_ROWS_PER_NEED = 20
-_ALL_ROWS = 10_000  # up to this many are never sampled
 _LEAST_STEPS = 6  # a trial that can take fewer is not worth starting
 _FEWEST_PASSES = 3  # of a climb from a start that was right already
 _LONGEST_COUNTED_CLIMB = 0.025  # seconds
@@ -79,15 +77,14 @@ def search(
     Large data is searched on a sample, whose winner must then beat `start` on all rows.
     """
     x, k = likelihood.x, len(start.singular)
-    size = max(_LEAST_SAMPLE, _SAMPLE_ROWS_PER_NEED * k * (too_few_rows(likelihood) + 1))
     searched = likelihood
-    if len(x) > max(2 * size, _ALL_ROWS):
+    if (size := searched_rows(len(x), k, likelihood.too_few_rows)) < len(x):
         searched = replace(likelihood, x=x[np.sort(random.choice(len(x), size, replace=False))])
     searcher = _Search(searched, start, climb, random, stage(progress, 0, 0.5))
     first, seconds = searcher.best, budget.seconds + budget.steps * likelihood.step_seconds(k)
     extra_passes = max(0, first.step.passes - _FEWEST_PASSES)
     seconds += budget.climbs * min(extra_passes * searcher.step_seconds, _LONGEST_COUNTED_CLIMB)
-    has_enough_rows = len(x) > 2 * k * too_few_rows(likelihood)
+    has_enough_rows = len(x) > 2 * k * likelihood.too_few_rows
     if first.degenerate.any() and not first.degenerate.all() and has_enough_rows:
         seconds = max(seconds, min(_REPAIR_STEPS * searcher.step_seconds, _LONGEST_REPAIR))
     searcher.left = seconds
@@ -256,7 +253,7 @@ def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:
 
     A few rows that happen to lie nearly in a plane give a high maximum that means nothing.
     """
-    thin = int(np.count_nonzero(step.sums.counts < 2 * too_few_rows(likelihood) + 0.5))
+    thin = int(np.count_nonzero(step.sums.counts < 2 * likelihood.too_few_rows + 0.5))
     if likelihood.covariance_type == "tied":
         thin = 0  # a shared covariance cannot close on a few rows
     score = step.log_likelihood - thin * _price(likelihood)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.covariance.moments import Moments, moments
+from service.core.covariance.rank import whiten
 from service.core.gaussian.components import Components, own_components
 from service.core.gaussian.covariances import as_matrices, constrain, squared_like, variances_of
 from service.core.gaussian.em import Likelihood, State
-from service.core.gaussian.moments import Moments, moments
-from service.core.gaussian.rank import whiten
 from service.core.kmeans.nearest import nearest_centers
 
 _POWER_STEPS = 8

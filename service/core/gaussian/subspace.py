@@ -11,10 +11,8 @@ import numpy as np
 from scipy import linalg
 
 from service.core.arrays import Floats, Ints
-from service.core.gaussian.components import Components
-from service.core.gaussian.covariances import CovarianceType, is_diagonal, root_height, variances_of
-from service.core.gaussian.moments import Moments, covariance_root, moments
-from service.core.gaussian.rank import (
+from service.core.covariance.moments import Moments, covariance_root, moments, overall_mean
+from service.core.covariance.rank import (
     correlations,
     eigenvalues_exceed,
     independent_columns,
@@ -22,6 +20,8 @@ from service.core.gaussian.rank import (
     square_root,
     whiten,
 )
+from service.core.gaussian.components import Components
+from service.core.gaussian.covariances import CovarianceType, is_diagonal, root_height, variances_of
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
 from service.core.runtime.blas import product
@@ -148,10 +148,3 @@ def _of_few_rows(x: Floats, labels: Ints, k: int) -> Subspace:
 def _fill_space(within: Floats) -> bool:
     """Whether the clusters have full rank. If very far apart, all rows together look flat."""
     return eigenvalues_exceed(correlations(within)[2], _CLEARLY_INDEPENDENT)
-
-
-def overall_mean(groups: Moments) -> tuple[Floats, Floats]:
-    """The mean of all rows, and each group's offset from it: exactly 0 in a constant column."""
-    gaps = groups.means - groups.means[0]
-    shift = groups.counts @ gaps / groups.counts.sum()
-    return groups.means[0] + shift, gaps - shift

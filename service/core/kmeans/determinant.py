@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.covariance.moments import Moments, moments
 from service.core.distance.measure import Measure, fit_measure
-from service.core.gaussian.moments import Moments, moments
 from service.core.kmeans.budgets import MAX_ITER, Effort, determinant_sample_size
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.lloyd import Partition

@@ -5,7 +5,6 @@ So a cluster is a basin of the density, of any shape, and new rows can be placed
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from service.core.clusters import distances_from
 from service.core.modes.bandwidth import estimate_bandwidth
 from service.core.modes.index import Index, index_type
 from service.core.modes.peaks import Peaks, find_peaks
-from service.core.modes.sizes import ALL_ROWS_SEED, first_draw, seed_cell
+from service.core.modes.sizes import ALL_ROWS_SEED, first_draw, seed_cell, suits_span
 from service.core.progress import Progress, stage, unwatched
 from service.core.span import row_span
 from service.core.spatial.duplicates import distinct_rows
@@ -22,7 +21,6 @@ from service.core.spatial.duplicates import distinct_rows
 _LEAST_BASIN = 0.2  # of the rows in its window, a true peak draws at least this share
 _MOST_STEPS = 512
 _RADII = 1e-150, 1e150  # anything beyond has no square
-_SPANNED_COLUMNS = 256
 _SPAN_SLACK = 1 + 1e-6  # keeps a row at exactly the bandwidth inside, whatever the span rounds
 
 
@@ -50,7 +48,8 @@ class MeanShift:
     converged: bool
 
 
-class _Seeds(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class _Seeds:
     rows: Ints  # their numbers
     index: Index
     nearest: Ints  # (n,): each row's seed
@@ -61,7 +60,7 @@ def mean_shift(
 ) -> MeanShift:
     """Find the peaks of the density of `x`, as seen through a window of radius `bandwidth`."""
     random, (n, d) = np.random.default_rng(seed), x.shape
-    span = row_span(x) if n <= ALL_ROWS_SEED and d >= max(_SPANNED_COLUMNS, 1.5 * n) else None
+    span = row_span(x) if suits_span(n, d) else None
     rows = x if span is None else span.rows
     if bandwidth is None:
         # The estimate has its own draws, so that giving its value changes nothing else.

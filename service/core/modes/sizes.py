@@ -10,7 +10,8 @@ _FIRST_DRAW = (256, 4096)  # the fewest and the most; wide rows get fewer
 _SAMPLE_ROWS = (1000, 10_000)  # likewise
 _DRAWN_VALUES = 2**15
 _SEED_CELL = 1 / 8  # of the bandwidth
-_STRAGGLING_SHARE = 0.01  # of the rows; the default bandwidth leaves fewer far from all others
+_ROWS_PER_STRAGGLER = 100  # The default bandwidth leaves fewer rows far from all others.
+_SPANNED_COLUMNS = 256
 _TREE_COLUMNS = 8  # up to these, boxes prune well under any window
 _NARROW_TREE_COLUMNS = 32  # and up to these, under one so narrow that it takes many seeds
 _MANY_SEEDS = 8192
@@ -36,19 +37,26 @@ def suits_tree(d: int, seeds: int) -> bool:
     return d <= (_NARROW_TREE_COLUMNS if seeds > _MANY_SEEDS else _TREE_COLUMNS)
 
 
-def most_seeds(n: int, bandwidth: float | None, ranges: Sequence[float]) -> int:
+def suits_span(n: int, d: int) -> bool:
+    """Whether the rows are so few beside their columns that they are climbed in their span."""
+    return n <= ALL_ROWS_SEED and d >= max(_SPANNED_COLUMNS, 1.5 * n)
+
+
+def most_seeds(n: int, bandwidth: float, ranges: Sequence[float]) -> int:
     """A bound on the seeds, and so on the clusters, given one on each column's range."""
-    d = len(ranges)
-    if bandwidth is None:
-        return min(n, max(ALL_ROWS_SEED, first_draw(d) + int(_STRAGGLING_SHARE * n)))
-    side = max(seed_cell(bandwidth, d), 1e-300)
+    side = max(seed_cell(bandwidth, len(ranges)), 1e-300)
     return int(min(n, max(ALL_ROWS_SEED, math.prod(each / side + 2 for each in ranges))))
 
 
-def memory_bytes(n: int, d: int, seeds: int) -> int:
-    """The most that a fit and its answer take, if every seed may be a cluster."""
-    per_row = 20 * d + 24 if suits_tree(d, seeds) else 40
-    return n * per_row + seeds * (52 * d + 80) + min(n, 4096) * d * 16 + 2**24
+def memory_bytes(n: int, d: int, seeds: int | None) -> int:
+    """The most that a fit and its answer take, with so many seeds or else the default bandwidth."""
+    per_row = 20 * d + 24 if suits_tree(d, seeds or 0) else 40
+    climbing = 80 * sample_size(n, d) * (n if suits_span(n, d) else d)
+    if seeds is None:
+        seeding = 20 * d * min(n, max(ALL_ROWS_SEED, first_draw(d)) + n // _ROWS_PER_STRAGGLER)
+    else:
+        seeding = seeds * (52 * d + 80)  # Each may be a cluster.
+    return n * per_row + seeding + climbing + 2**24
 
 
 def seconds(n: int, d: int) -> float:

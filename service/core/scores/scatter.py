@@ -6,11 +6,10 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.clusters import distances_from
+from service.core.covariance.moments import moments, overall_mean
+from service.core.covariance.rank import whiten
 from service.core.distance.nearest import block_rows, tiles_between
 from service.core.distance.space import coordinate_space
-from service.core.gaussian.moments import moments
-from service.core.gaussian.rank import whiten
-from service.core.gaussian.subspace import overall_mean
 from service.core.runtime import parallel
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER, Score, Undefined, finite
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from service.algorithms.usage import kind_of
 from service.core.arrays import Floats, Ints
-from service.core.gaussian import rank
+from service.core.covariance import rank
 from service.core.gaussian.covariances import as_matrices, variances_of
 from service.reports.profiles import largest_clusters
 from service.reports.subject import Subject

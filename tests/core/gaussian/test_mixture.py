@@ -8,7 +8,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from service.core.gaussian.components import Components
+from service.core.gaussian.components import Components, Density
 from service.core.gaussian.covariances import as_matrices, is_diagonal
 from service.core.gaussian.em import Likelihood
 from service.core.gaussian.expectation import place
@@ -85,6 +85,15 @@ def test_the_default_fit_is_as_likely_as_the_best_of_ten_starts(x, covariance_ty
     assert mixture.free_parameters == peer._n_parameters()
     assert mixture.converged
     assert not mixture.degenerate.any()
+
+
+@pytest.mark.parametrize("covariance_type", TYPES)
+def test_a_density_made_for_narrower_vectors_places_rows_alike(covariance_type):
+    x = IRIS[:, :2].copy()
+    own = fit_mixture(x, 3, covariance_type, effort="fast").density
+    narrow = Density(own.means[:, :2], own.factors[:, :2, :2], own.offsets, own.tied_means[:, :2])
+    placed, expected = (place(x, np.arange(2), each.repadded(2)) for each in (narrow, own))
+    np.testing.assert_array_equal(placed.memberships, expected.memberships)
 
 
 def test_a_handful_of_rows_near_a_plane_does_not_become_a_component():

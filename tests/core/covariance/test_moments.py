@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.core.gaussian.moments import covariance, moments
-from service.core.gaussian.rank import whiten
+from service.core.covariance.moments import covariance, moments
+from service.core.covariance.rank import whiten
 
 
 def plain_scatter(rows):

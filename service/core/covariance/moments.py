@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.gaussian.tiles import (
+from service.core.covariance.blocks import block_limit
+from service.core.covariance.tiles import (
     PANEL,
     TILE_ROWS,
     add_products,
@@ -24,7 +25,6 @@ from service.core.runtime import parallel
 from service.core.runtime.compiler import kernel, lean_kernel
 
 _CENTER_SAMPLE = 128
-_PARTIAL_SUM_BYTES = 64 << 20
 _HAND_OFF_PRODUCTS = 2**24
 
 
@@ -88,9 +88,11 @@ def covariance_root(x: Floats) -> tuple[Floats, Floats]:
     return x[0] + shift, root
 
 
-def block_limit(partial_sum_bytes: int) -> int:
-    """How many blocks a pass may use when each keeps partial sums of that size."""
-    return min(32, max(2, _PARTIAL_SUM_BYTES // partial_sum_bytes // 2 * 2))
+def overall_mean(groups: Moments) -> tuple[Floats, Floats]:
+    """The mean of all rows, and each group's offset from it: exactly 0 in a constant column."""
+    gaps = groups.means - groups.means[0]
+    shift = groups.counts @ gaps / groups.counts.sum()
+    return groups.means[0] + shift, gaps - shift
 
 
 def group_rows(count: int, labels: Ints | None, k: int) -> tuple[Ints, Ints]:

@@ -12,6 +12,7 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel
 LANES = simd.VECTOR_BYTES // 8
 PANEL = 2 * LANES
 TILE_ROWS = 128
+"""Panels get room for one more, which keeps them out of each other's cache sets."""
 
 _BAND = 256  # The panels of this many columns stay in the second-level cache.
 _LINE_BYTES = 64

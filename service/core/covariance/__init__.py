@@ -1,0 +1,1 @@
+"""Means, covariances and their rank, for every method that needs them."""
