@@ -32,6 +32,8 @@ _FEWEST_PASSES = 3  # of a climb from a start that was right already
 _LONGEST_COUNTED_CLIMB = 0.025  # seconds
 _REPAIR_STEPS = 150  # any effort may spend these on replacing a degenerate fit,
 _LONGEST_REPAIR = 0.08  # up to these seconds
+_REGROUPING_STEPS = 10  # likewise, on a fit whose components each hold several clusters
+_LONGEST_REGROUPING = 0.05
 _TRIAL_STEPS = 150
 _TRIAL_TOLERANCE = 2e-6
 _PATIENCE = 12  # a trial goes on while this many steps at its present pace would catch up
@@ -89,6 +91,8 @@ def search(
         seconds = max(seconds, min(_REPAIR_STEPS * searcher.step_seconds, _LONGEST_REPAIR))
     searcher.left = seconds
     is_clear = budget.spares_clear_fits and not extra_passes and searcher.holds_only_normals()
+    if not extra_passes and not is_clear:  # Each way to group distinct lumps is a maximum.
+        searcher.left += min(_REGROUPING_STEPS * likelihood.step_seconds(k), _LONGEST_REGROUPING)
     best = first if is_clear else searcher.improve(stage(progress, 0.5, 1))
     if searched is likelihood:
         return best.step, replace(best.climb, max_iter=climb.max_iter, tol=climb.tol)

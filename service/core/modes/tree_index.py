@@ -23,7 +23,7 @@ _BLOCK_VALUES = 2**20
 
 class TreeIndex:
     def __init__(self, rows: Floats | KdTree) -> None:
-        self._tree = rows if isinstance(rows, KdTree) else _padded_tree(rows)
+        self._tree = rows if isinstance(rows, KdTree) else kdtree.build(rows, _LEAF)
         self.size = len(self._tree.rows) * len(self._tree.columns)
         self._block_points = _BATCH * (_BLOCK_VALUES // _BATCH // min(self.size, 2**14))
 
@@ -67,13 +67,6 @@ class TreeIndex:
         sums = np.zeros_like(self._tree.lower)
         _sum_nodes(self._tree, sums)
         return sums
-
-
-def _padded_tree(rows: Floats) -> KdTree:
-    """A tree from which a wide vector may be loaded at any position."""
-    tree = kdtree.build(rows, _LEAF)
-    padding = np.zeros((rows.shape[1], _LEAF))
-    return tree._replace(columns=np.concatenate([tree.columns, padding], axis=1))
 
 
 @lean_kernel
