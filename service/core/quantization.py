@@ -7,7 +7,7 @@ from itertools import count, pairwise
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans.budgets import Effort, fits_at_once
+from service.core.kmeans.budgets import BUDGETS, Effort, fits_at_once
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import Assignment, nearest_centers
 from service.core.progress import Progress, unwatched
@@ -85,7 +85,7 @@ def _polish(n: int, width: int, k: int) -> tuple[int | None, float | None]:
     They matter most in wide subspaces, where a sample fixes an entry least well.
     """
     steps = min(10, int(min(width, 32) / 8 * (1000 * k / n) ** 2))
-    return (steps, 5e-4) if steps > 1 else (None, None)
+    return (steps, 5e-4) if steps >= BUDGETS["fast"].final_steps else (None, None)
 
 
 def _code_type(k: int) -> np.dtype[np.unsignedinteger]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 from sklearn import metrics
 from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
@@ -219,3 +220,8 @@ def test_samples_keep_a_tiny_far_cluster_and_say_so():
 def test_refusals_name_the_remedy(request_, named):
     with pytest.raises(ProblemError, match=named):
         choose(IRIS, **request_)
+
+
+def test_the_range_has_one_limit_at_both_ends():
+    with pytest.raises(ValidationError, match="k_min"):
+        choose(IRIS, k_min=1001)

@@ -64,7 +64,8 @@ def test_too_few_distinct_rows_and_too_few_steps_are_warned_of():
     repeats = run("kmeans", np.repeat(IRIS[:3], 20, axis=0), k=5)
     unfinished = run("kmeans", IRIS, initial_centers=IRIS[:3].tolist(), max_iter=2)
     assert "fewer_clusters" in [warning.code for warning in repeats.warnings]
-    assert "not_converged" in [warning.code for warning in unfinished.warnings]
+    for model in unfinished, run("kmeans", IRIS, k=3, criterion="determinant", max_iter=1):
+        assert "not_converged" in [warning.code for warning in model.warnings]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,7 @@ def test_too_few_distinct_rows_and_too_few_steps_are_warned_of():
         (0, {"k": 2, "weight_column": "x3"}, "zero throughout"),
         ([1, np.nan, 1], {"k": 2, "weight_column": "x3"}, "row 1"),
         (0, {"k": 2, "metric": "cosine"}, "row 0"),
+        (1, {"k": 2, "criterion": "determinant", "init": "random"}, "does not take init"),
     ],
 )
 def test_refusals_name_the_fault(last_column, request_, words):
@@ -88,6 +90,11 @@ def test_refusals_name_the_fault(last_column, request_, words):
     with pytest.raises(ProblemError) as refusal:
         run("kmeans", x, **request_)
     assert words in refusal.value.problem.detail
+
+
+def test_a_history_is_limited_by_all_the_steps_allowed():
+    with pytest.raises(ProblemError, match="max_iter of at most 139,810"):
+        run("kmeans", IRIS, k=30, effort="plain", max_iter=200_000, history=True)
 
 
 def test_a_metric_without_means_points_to_medoids():

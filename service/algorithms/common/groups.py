@@ -9,6 +9,8 @@ from service.algorithms.spec import Inputs, Shape
 from service.contract.problem import ProblemError
 from service.core.arrays import Ints
 
+_UNCOUNTED_LABELS = 1000  # What estimates assume of a label column whose values were not counted.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Groups:
@@ -22,7 +24,7 @@ class Groups:
     def of_job(cls, inputs: Inputs) -> Self:
         source = inputs.sources["job_id"]
         names = source.header.members.get("cluster_names")
-        return cls._without_gaps(inputs.kept(source.array("labels")), names)
+        return cls.without_gaps(inputs.kept(source.array("labels")), names)
 
     @classmethod
     def of_column(cls, inputs: Inputs, column: str, unlabelled: str | None = None) -> Self:
@@ -30,14 +32,15 @@ class Groups:
         labels, names = inputs.levels(column)
         if unlabelled in names:
             labels = np.where(labels == names.index(unlabelled), -1, labels)
-        return cls._without_gaps(labels, names)
+        return cls.without_gaps(labels, names)
 
     @classmethod
     def of_list(cls, inputs: Inputs, labels: list[int]) -> Self:
-        return cls._without_gaps(inputs.kept(np.array(labels, np.int64)), None)
+        return cls.without_gaps(inputs.kept(np.array(labels, np.int64)), None)
 
     @classmethod
-    def _without_gaps(cls, labels: Ints, names: list[str] | None) -> Self:
+    def without_gaps(cls, labels: Ints, names: list[str] | None) -> Self:
+        """From any labels; `names` are by label."""
         held = np.unique(labels)
         held = held[held >= 0]
         if len(held) and held[-1] >= len(held):
@@ -46,6 +49,12 @@ class Groups:
             return cls(labels.astype(np.int32, copy=False), len(held), None)
         kept_names = [names[number] if names else str(number) for number in held.tolist()]
         return cls(labels.astype(np.int32, copy=False), len(held), kept_names)
+
+
+def expected_labels(shape: Shape, name: str) -> int:
+    """The number of values in a column of labels, as far as its summary shows."""
+    column = shape.column(name)
+    return column.distinct or max(1, min(shape.rows - column.missing, _UNCOUNTED_LABELS))
 
 
 def check_job_labels(shape: Shape) -> None:

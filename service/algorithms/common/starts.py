@@ -6,14 +6,13 @@ from typing import TypeVar
 import numpy as np
 from pydantic import Field
 
+from service.algorithms.common.groups import expected_labels
 from service.algorithms.spec import Inputs, Shape
 from service.contract.base import Many
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError, listing
 from service.core.arrays import Floats
 from service.tables.statistics import LARGEST
-
-_UNCOUNTED_LABELS = 1000  # What estimates assume of a label column whose values were not counted.
 
 
 class StartParameters(JobParameters):
@@ -78,12 +77,6 @@ def expected_k(shape: Shape, parameters: StartParameters) -> int:
         return parameters.k
     assert parameters.initial_label_column is not None
     return expected_labels(shape, parameters.initial_label_column)
-
-
-def expected_labels(shape: Shape, name: str) -> int:
-    """The number of values in a column of labels, as far as its summary shows."""
-    column = shape.column(name)
-    return column.distinct or max(1, min(shape.rows - column.missing, _UNCOUNTED_LABELS))
 
 
 def given_start(inputs: Inputs, parameters: StartParameters) -> Start | None:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 from pydantic import Field
 
 from service.algorithms.common.groups import Groups
@@ -19,7 +18,6 @@ from service.algorithms.common.metrics import (
 from service.algorithms.common.normals import MIXTURE
 from service.algorithms.common.scoring import MOST_SCATTER_COLUMNS, Scorecard
 from service.algorithms.kind import CENTERS
-from service.algorithms.roles import renumber
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.algorithms.specs import gaussian_mixture, kmeans
 from service.algorithms.specs.choose_k_curve import Curve, reference_rows
@@ -42,15 +40,16 @@ if TYPE_CHECKING:
     from service.core.distance.measure import Measure
 
 _USUAL_K_MAX = 12
+_LARGEST_K = 1000
 _METRICS = {"kmeans": ("euclidean", "cosine"), "gaussian-mixture": ("euclidean",)}
 
 
 class ChooseKParameters(MetricParameters):
     """Fit every k in a range, and keep the best."""
 
-    k_min: int = Field(1, ge=1)
+    k_min: int = Field(1, ge=1, le=_LARGEST_K)
     """The fewest clusters to try."""
-    k_max: int | None = Field(None, ge=1, le=1000)
+    k_max: int | None = Field(None, ge=1, le=_LARGEST_K)
     """The most clusters to try. The default is 12, or half the rows if that is fewer."""
     model: Literal["kmeans", "gaussian-mixture", "kmedoids"] | None = None
     """What to fit. The default is `kmeans` under the Euclidean metric, and else `kmedoids`."""
@@ -72,7 +71,7 @@ def check(shape: Shape, parameters: ChooseKParameters) -> ChooseKParameters:
     is_plain = shape.encoding == "numeric" and parameters.metric == "euclidean"
     model = parameters.model or ("kmeans" if is_plain else "kmedoids")
     k_min = parameters.k_min
-    usual = _USUAL_K_MAX + (k_min - 1 if k_min >= _USUAL_K_MAX else 0)
+    usual = min(_LARGEST_K, _USUAL_K_MAX + (k_min - 1 if k_min >= _USUAL_K_MAX else 0))
     k_max = parameters.k_max or max(k_min, min(usual, max(2, shape.rows // 2), shape.rows))
     if k_max > shape.rows:
         raise ProblemError(
@@ -205,9 +204,8 @@ def _doubts(parameters: ChooseKParameters, chosen: Candidate, has_clusters: bool
 def _scores(
     inputs: Inputs, parameters: ChooseKParameters, chosen: Fit, silhouette: float | None
 ) -> tuple[dict[str, float | None], list[Notice]]:
-    labels = chosen.members["labels"]
-    numbers = np.cumsum(np.bincount(labels) > 0) - 1  # A mixture's component may hold no row.
-    card = Scorecard(inputs, Groups(renumber(labels, numbers), int(numbers[-1]) + 1, None))
+    # A mixture's component may hold no row.
+    card = Scorecard(inputs, Groups.without_gaps(chosen.members["labels"], None))
     card.add_scatter()
     if parameters.metric == "euclidean" and inputs.features.preparation.encoding == "numeric":
         card.scores["min_variance"] = card.scores["sse"]

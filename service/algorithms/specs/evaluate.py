@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from service.algorithms.common.groups import Groups, check_job_labels
+from service.algorithms.common.groups import Groups, check_job_labels, expected_labels
 from service.algorithms.common.metrics import (
     MetricParameters,
     check_metric,
@@ -17,7 +17,6 @@ from service.algorithms.common.metrics import (
     tiles_bytes,
 )
 from service.algorithms.common.scoring import MOST_CONFUSION_CELLS, MOST_SCATTER_COLUMNS, Scorecard
-from service.algorithms.common.starts import expected_labels
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.base import Many
 from service.contract.problem import ProblemError

@@ -68,7 +68,7 @@ def check(shape: Shape, parameters: KMeansParameters) -> KMeansParameters:
     max_iter = parameters.max_iter or (budget.final_steps if budget else MAX_ITER)
     tol = parameters.tol if parameters.tol is not None else budget.tol if budget else 0.0
     per_step = expected_k(shape, parameters) * shape.width
-    if parameters.history and per_step * min(max_iter, MAX_ITER) > _MOST_HISTORY_VALUES:
+    if parameters.history and per_step * max_iter > _MOST_HISTORY_VALUES:
         raise ProblemError(
             "history_too_large",
             f"history would hold {per_step:,} values for each of up to {max_iter:,} steps. "
@@ -107,15 +107,21 @@ def estimate(shape: Shape, parameters: KMeansParameters) -> Estimate:
         has_zeros = not shape.column(parameters.weight_column).min
         memory += 24 * n + has_zeros * searched * d * shape.itemsize
     if parameters.history:
-        memory += 48 * k * d * min(parameters.max_iter or MAX_ITER, MAX_ITER)
+        memory += 48 * k * d * (parameters.max_iter or MAX_ITER)
     return Estimate(memory, seconds(n, d, k, effort), "use a smaller k, or hierarchical-kmeans")
 
 
 def fit(inputs: Inputs, parameters: KMeansParameters, progress: Progress) -> Fit:
+    solve = determinant.fit if parameters.criterion == "determinant" else _least_squares
+    found = solve(inputs, parameters, progress)
+    if not found.members["converged"] and parameters.effort != "fast":
+        found.warnings.append(_unfinished(found.members["iterations"]))
+    return found
+
+
+def _least_squares(inputs: Inputs, parameters: KMeansParameters, progress: Progress) -> Fit:
     from service.core.kmeans.fit import kmeans
 
-    if parameters.criterion == "determinant":
-        return determinant.fit(inputs, parameters, progress)
     start, spherical = given_start(inputs, parameters), parameters.metric == "cosine"
     if start and spherical and not (has_direction := start.centers.any(axis=1)).all():
         raise ProblemError(
@@ -155,9 +161,6 @@ def fit(inputs: Inputs, parameters: KMeansParameters, progress: Progress) -> Fit
         members,
         kind=DIRECTIONS if spherical else CENTERS,
         state={"centers": found.centers},
-        warnings=[]
-        if found.converged or parameters.effort == "fast"
-        else [_unfinished(found.iterations)],
         keep_order=parameters.initial_centers is not None,
         means=found.means if weights is None and not spherical else None,
         row_weights=weights,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def check(parameters: "KMeansParameters") -> None:
     """Refuse what has no meaning under this criterion."""
-    for name in ("metric", "weight_column", "history"):
+    for name in ("metric", "init", "weight_column", "history"):
         if getattr(parameters, name) != type(parameters).model_fields[name].default:
             raise ProblemError(
                 "invalid_request",

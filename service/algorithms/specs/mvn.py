@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from service.algorithms.common.groups import Groups, check_job_labels
+from service.algorithms.common.groups import Groups, check_job_labels, expected_labels
 from service.algorithms.common.normals import (
     MIXTURE,
     criteria,
@@ -13,7 +13,6 @@ from service.algorithms.common.normals import (
     with_fetching,
     writable_covariances,
 )
-from service.algorithms.common.starts import expected_labels
 from service.algorithms.kind import ModelKind, State
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial, no_centers
 from service.contract.base import Notice

@@ -7,7 +7,7 @@ from service.core.choosing.gap import Gaps, gap_statistic
 from service.core.choosing.valleys import valley_evidence
 from service.core.covariance.moments import moments
 from service.core.covariance.rank import whiten
-from service.core.distance.space import MINKOWSKI, SQUARED, Space
+from service.core.distance.space import COORDINATE_CODES, SQUARED, Space
 from service.core.projection import principal_axes, principal_coordinates
 from service.core.span import row_span
 
@@ -23,7 +23,7 @@ class Evidence:
     """Compares some rows with rows that have no clusters, for every k up to `k_max`."""
 
     def __init__(self, space: Space, k_max: int, seed: int) -> None:
-        has_coordinates = space.code <= MINKOWSKI
+        has_coordinates = space.code in COORDINATE_CODES
         points = (
             space.rows if has_coordinates else principal_coordinates(space, _MOST_COMPONENTS)[0]
         )

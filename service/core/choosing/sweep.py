@@ -5,9 +5,9 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import BUDGETS, Effort
 from service.core.kmeans.fit import kmeans
-from service.core.kmeans.merging import merge_down
 from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.sampling import Sample, all_rows, draw_evenly, sensitive_sample
+from service.core.kmeans.search.merging import merge_down
 from service.core.kmeans.seeding import plus_plus
 from service.core.progress import Progress, unwatched
 from service.core.span import row_span

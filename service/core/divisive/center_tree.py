@@ -8,7 +8,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.clusters import distances_from
 from service.core.divisive.splitting import BLOCK_VALUES, Node, Splitter, is_wide
-from service.core.kmeans.direct import two_nearest
+from service.core.kmeans.labelling.direct import two_nearest
 from service.core.kmeans.nearest import nearest_centers
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel

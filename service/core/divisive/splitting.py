@@ -11,10 +11,10 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.divisive.sizes import LARGE_AT_ONCE, SHARED_VALUES, sampling
-from service.core.kmeans.direct import two_nearest
 from service.core.kmeans.fit import kmeans
+from service.core.kmeans.labelling.direct import two_nearest
+from service.core.kmeans.labelling.screening import central_row, fetch_ahead
 from service.core.kmeans.nearest import nearest_centers
-from service.core.kmeans.screening import fetch_ahead
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
@@ -71,8 +71,7 @@ class Splitter:
         self._jitter = random.random(min(n, self._sample_size(n)) + 2)
         self._draws = random.random((_MOST_STARTS, branching, 1 if branching == 2 else 3))
 
-        few = np.sort(x[:: n // 32 + 1], axis=0)
-        (self.root,) = self._route(0, n, few[len(few) // 2, None].astype(np.float64))
+        (self.root,) = self._route(0, n, central_row(x)[None].astype(np.float64))
 
     def split(self, nodes: Sequence[Node], looks_ahead: bool = False) -> None:
         """Give each node its `children` and `gain`. `looks_ahead` if all those will split too."""
@@ -116,7 +115,7 @@ class Splitter:
         some = max(_SETTLING_ROWS, 4 * few)
         for count in [some] * (2 * some < size) + [size] * (few < size):
             fit = SmallFit(*self._sample(node, origin, count), k)
-            centers, _ = fit.settled(centers, _TOL)
+            centers = fit.settled(centers, _TOL)
             if count < size and fit.close_share < _FEW_CLOSE_CALLS:
                 break  # Few rows lie near a boundary, so more would not move it.
             del fit

@@ -26,7 +26,7 @@ from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
 
 # A start needs a centre in every cluster, but not the last digits of the squared error.
-_BRIEF_KMEANS = replace(budgets.BUDGETS["fast"], passes=20, patience=3, swap_work=2e6)
+_BRIEF_KMEANS = replace(budgets.BUDGETS["fast"], passes=20, patience=3, swap_allowance=2e6)
 _START_EFFORTS: dict[Effort, Effort | budgets.Budget] = {
     "plain": "plain",
     "fast": _BRIEF_KMEANS,

@@ -42,7 +42,7 @@ _MOST_RUNNERS = 32
 _RUNNER_OVERHEAD_SECONDS = 6e-6
 _FEW_COMPONENTS = 4
 _SAME_MAXIMUM = 0.05  # in log-likelihood
-_ROUGH_KMEANS = replace(budgets.BUDGETS["fast"], swap_work=1e5)
+_ROUGH_KMEANS = replace(budgets.BUDGETS["fast"], swap_allowance=1e5)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,9 +22,10 @@ class Budget:
 
     rows_per_center: int  # in the sample that is searched
     least_rows: int
+    averaged_rows: int  # the fewest that set the centres found, to spare a step over all rows
     passes: float  # the work of breathing, in passes over all rows and centres
     patience: int  # breaths in a row that may fail
-    swap_work: float  # on each of two threads, for a few centres
+    swap_allowance: float  # on each of two threads, for a few centres
     swaps: int  # the most in one chain, as a multiple of k^1.5
     chains: int
     final_steps: int  # of Lloyd's, over all rows
@@ -32,11 +33,13 @@ class Budget:
     ramp: int  # the steps over which `tol` is eased in
 
     def sample_size(self, k: int) -> int:
-        return max(self.least_rows, self.rows_per_center * k)
+        size = max(self.least_rows, self.rows_per_center * k)
+        # A second sample to average over is not worth drawing unless it is far larger.
+        return size if 2 * size <= self.averaged_rows else max(size, self.averaged_rows)
 
-    def swapping_work(self, k: int) -> float:
+    def swap_allowance_for(self, k: int) -> float:
         """What swaps may spend on each of two threads."""
-        return self.swap_work * min(4, 1 + k / 40)
+        return self.swap_allowance * min(4, 1 + k / 40)
 
     def searched_rows(self, n: int, k: int) -> int:
         """All rows, unless a sample saves half of them."""
@@ -48,10 +51,19 @@ class Budget:
 
 
 BUDGETS = {
-    "fast": Budget(128, 24576, 2, 1, 1e6, 1, 1, 3, 3e-3, 0),
-    "balanced": Budget(256, 16384, 8, 3, 5e6, 12, 2, MAX_ITER, 1e-6, 50),
-    "thorough": Budget(1024, 65536, 150, 20, 1e9, 200, 8, 1000, 1e-8, 50),
-}
+    "fast": Budget(
+        rows_per_center=128, least_rows=8192, averaged_rows=24576, passes=1.5, patience=1,
+        swap_allowance=1e6, swaps=1, chains=1, final_steps=3, tol=3e-3, ramp=0,
+    ),
+    "balanced": Budget(
+        rows_per_center=256, least_rows=16384, averaged_rows=0, passes=8, patience=3,
+        swap_allowance=5e6, swaps=12, chains=2, final_steps=MAX_ITER, tol=1e-6, ramp=50,
+    ),
+    "thorough": Budget(
+        rows_per_center=1024, least_rows=65536, averaged_rows=0, passes=150, patience=20,
+        swap_allowance=1e9, swaps=200, chains=8, final_steps=1000, tol=1e-8, ramp=50,
+    ),
+}  # fmt: skip
 
 
 def pass_work(n: int, d: int, k: int) -> float:
@@ -59,14 +71,14 @@ def pass_work(n: int, d: int, k: int) -> float:
     return n * (k * (d + 6) / 40 + d / 2 + 25)
 
 
-def swap_work(n: int, d: int, k: int) -> float:
+def one_swap_work(n: int, d: int, k: int) -> float:
     """The work of a typical swap."""
     return n * (25 + 2.0 * d) + 20 * k * d
 
 
 def swaps_per_center(n: int, d: int, k: int, work: float) -> float:
     """How many swaps this work buys. Very many rows are never swapped."""
-    return work / swap_work(n, d, k) / k if n <= _MOST_SWAPPED_ROWS else 0
+    return work / one_swap_work(n, d, k) / k if n <= _MOST_SWAPPED_ROWS else 0
 
 
 def most_summary_rows(n: int, k: int) -> int:
@@ -87,7 +99,9 @@ def determinant_sample_size(d: int, k: int) -> int:
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     """Roughly how long a fit takes on one core."""
     budget = BUDGETS.get(effort)
-    searching = budget.search_work(n, d, k) + budget.chains * budget.swap_work / 2 if budget else 0
+    searching = (
+        budget.search_work(n, d, k) + budget.chains * budget.swap_allowance / 2 if budget else 0
+    )
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 
@@ -108,7 +122,8 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
         return total + 100 * n
     searched = budget.searched_rows(n, k)
     part = min(searched, max(searched // 3, 8 * k, SUMMED_ROWS * most_summary_rows(searched, k)))
-    total += 160 * searched + (part + searched * (searched < n)) * d * itemsize
-    if swaps_per_center(searched, d, k, budget.swapping_work(k)) >= 1:
+    drawn = max(searched, min(n, budget.averaged_rows))
+    total += 160 * drawn + (part + drawn * (searched < n)) * d * itemsize
+    if swaps_per_center(searched, d, k, budget.swap_allowance_for(k)) >= 1:
         total += 8 * searched * d * (itemsize < 8) + 2**22 * budget.chains
     return total

@@ -17,7 +17,8 @@ from service.core.kmeans.sampling import (
     even_sample,
     sensitive_sample,
 )
-from service.core.kmeans.search import search
+from service.core.kmeans.search.breathing import draft_around
+from service.core.kmeans.search.strategy import search
 from service.core.kmeans.seeding import plus_plus, random_rows
 from service.core.progress import Progress, stage, unwatched
 
@@ -117,6 +118,9 @@ def _search(
         return label_rows(centers)
 
     del sample
+    if size < budget.averaged_rows < len(x):
+        more = draw_evenly(len(x), weights, budget.averaged_rows, random)
+        centers = draft_around(even_sample(x, more), centers).centers
     # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
     lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
     if not _missed_far_rows(lloyd, weights, rows):

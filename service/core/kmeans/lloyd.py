@@ -8,9 +8,9 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.budgets import MAX_ITER, bounds_every_center
-from service.core.kmeans.direct import Answers
-from service.core.kmeans.elkan import ElkanLabeller
-from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.labelling.direct import Answers
+from service.core.kmeans.labelling.elkan import ElkanLabeller
+from service.core.kmeans.labelling.yinyang import Labeller
 from service.core.kmeans.nearest import is_little_work, label_afresh, nearest_and_rivals
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, unwatched

@@ -1,7 +1,7 @@
 """The nearest centre of each row, for k-means, its variants, quantisation and predict.
 
 There are three ways to find it, with one answer: `direct` for little work, `sieve` for many wide
-centres, and `labelling` for the rest.
+centres, and `yinyang` for the rest.
 """
 
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.kmeans import sieve
-from service.core.kmeans.direct import UNLABELLED, Answers, direct_work, label_directly
-from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.labelling import sieve
+from service.core.kmeans.labelling.direct import UNLABELLED, Answers, direct_work, label_directly
+from service.core.kmeans.labelling.yinyang import Labeller
 
 
 @dataclass(frozen=True, slots=True, eq=False)

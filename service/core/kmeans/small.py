@@ -7,8 +7,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
-from service.core.kmeans.direct import two_nearest
-from service.core.kmeans.hartigan import (
+from service.core.kmeans.labelling.direct import two_nearest
+from service.core.kmeans.search.hartigan import (
     COST,
     OWN,
     RIVAL,
@@ -16,12 +16,10 @@ from service.core.kmeans.hartigan import (
     Draft,
     columns_for,
     felt_drift,
+    settle,
     shift_mean,
-    sweep,
 )
 from service.core.runtime.compiler import kernel
-
-_MOST_SWEEPS = 60
 
 
 class SmallFit:
@@ -59,11 +57,11 @@ class SmallFit:
         count = _best_of(self._x, self._weights, self._draft, self._columns, draws, tol, best)
         return best[:count]
 
-    def settled(self, centers: Floats, tol: float) -> tuple[Floats, float]:
-        """The local optimum near `centers`, and its cost."""
+    def settled(self, centers: Floats, tol: float) -> Floats:
+        """The local optimum near `centers`."""
         self._draft.centers[: len(centers)] = centers
         count = _settle(self._x, self._weights, self._draft, len(centers), self._columns, tol)
-        return self._draft.centers[:count].copy(), self._draft.cost
+        return self._draft.centers[:count].copy()
 
     def growing_costs(self, draws: Floats, tol: float) -> Floats:
         """The cost with 1 to k centres, added one at a time. `draws` is (k, candidates)."""
@@ -159,16 +157,8 @@ def _settle(
             columns[0, cluster] = np.inf
 
     draft = Draft(centers, mass, drift, room.links, room.spans, room.ledger)
-    is_complete = False
-    for _ in range(_MOST_SWEEPS if count > 1 else 0):
-        is_calm = sweep(x, weights, draft, columns, before) <= tol * room.ledger[COST]
-        # Spans can hide a few moves, but among two clusters no better rival.
-        if is_calm and (is_complete or (count == 2 and tol > 0)):
-            break
-        is_complete = is_calm
-        if is_complete:
-            for cluster in range(count):
-                drift[cluster] = np.inf
+    if count > 1:
+        settle(x, weights, draft, columns, before, tol)
     return count
 
 

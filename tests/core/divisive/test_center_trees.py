@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from service.core.divisive.bisecting import bisect
 from service.core.divisive.center_tree import descend
 from service.core.divisive.hierarchical import hierarchical_kmeans
+from service.core.divisive.splitting import Splitter
 from service.core.trees.dendrogram import cut_by_count
 
 
@@ -110,3 +111,11 @@ def test_the_error_is_no_higher_than_scikit_learns():
     x = make_blobs(20_000, 8, centers=30, random_state=1)[0]
     distances = bisect(x, 20).distances
     assert distances @ distances <= BisectingKMeans(20, random_state=0).fit(x).inertia_
+
+
+def test_a_sample_stands_for_the_rows_and_their_spread():
+    x = np.random.default_rng(0).standard_t(2, (50_000, 3))
+    splitter = Splitter(x, 2, seed=0)
+    rows, weights = splitter._sample(splitter.root, splitter.root.guide, 2000)
+    assert weights.sum() == pytest.approx(len(x), rel=0.03)
+    assert weights @ np.square(rows).sum(axis=1) == pytest.approx(splitter.root.squares, rel=0.03)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits, load_iris
 
 from service.core.errors import UnusableDataError
 from service.core.kmeans.fit import kmeans
-from service.core.kmeans.merging import merge_down
+from service.core.kmeans.search.merging import merge_down
 from service.core.kmeans.seeding import plus_plus
 from tests.samples import padded
 

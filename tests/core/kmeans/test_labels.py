@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.core.kmeans import sieve
-from service.core.kmeans.direct import UNLABELLED, Answers, label_directly
-from service.core.kmeans.elkan import ElkanLabeller
-from service.core.kmeans.labelling import Labeller
+from service.core.kmeans.labelling import sieve
+from service.core.kmeans.labelling.direct import UNLABELLED, Answers, label_directly
+from service.core.kmeans.labelling.elkan import ElkanLabeller
+from service.core.kmeans.labelling.yinyang import Labeller
 from service.core.kmeans.nearest import nearest_centers
 from service.core.runtime import byte_products
 

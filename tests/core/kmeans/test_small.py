@@ -19,8 +19,8 @@ def test_no_single_move_improves_a_settled_fit(width, k):
     random = np.random.default_rng(width + k)
     x, weights = random.normal(size=(60, width)), random.uniform(0.5, 3, 60)
     fit = SmallFit(x, weights, k)
-    centers, cost = fit.settled(x[:k], 0.0)
-    labels = fit.labels
+    centers, labels = fit.settled(x[:k], 0.0), fit.labels
+    cost = weights @ np.square(x - centers[labels]).sum(axis=1)
 
     np.testing.assert_array_equal(labels, cdist(x, centers).argmin(axis=1))
     assert cost == pytest.approx(weighted_cost(x, weights, labels))
@@ -34,7 +34,7 @@ def test_repeated_rows_give_only_distinct_centres():
     x = np.repeat([[0.0], [4.0], [10.0]], 7, axis=0)
     fit, random = SmallFit(x, np.ones(21), 5), np.random.default_rng(0)
     assert sorted(fit.best_of(random.random((2, 5, 3)), 0.0)[:, 0]) == [0, 4, 10]
-    assert sorted(fit.settled(np.array([[0.0], [0.0], [99.0], [9.0]]), 0.0)[0][:, 0]) == [
+    assert sorted(fit.settled(np.array([[0.0], [0.0], [99.0], [9.0]]), 0.0)[:, 0]) == [
         pytest.approx(2),
         10,
     ]

@@ -18,6 +18,7 @@ COST, WORK = 0, 1
 
 _MARGIN = 1 - 1e-12  # Rounding error must not move a row back and forth.
 _CLOSE_CALL = 1.1
+MOST_SWEEPS = 100
 _REMNANT = 1e-9  # Less than this share of a cluster's mass is rounding error.
 
 
@@ -166,6 +167,22 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
     offer_work = 15 + 0.3 * d + 0.14 * columns.shape[1] * (d + 2) + 15 * (len(columns) > 0)
     ledger[WORK] += 0.8 * n + 2 * near_drift + offers * offer_work + moves * (30 + d) + k * (4 + d)
     return saved
+
+
+@lean_kernel
+def settle(
+    x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Floats, tol: float
+) -> None:
+    """Sweep until a look at every row and cluster saves at most `tol` of the cost."""
+    is_complete = False
+    for _ in range(MOST_SWEEPS):
+        is_calm = sweep(x, weights, draft, columns, before) <= tol * draft.ledger[COST]
+        # Spans can hide a few moves, but among two clusters no better rival.
+        if is_calm and (is_complete or (len(draft.mass) == 2 and tol > 0)):
+            break
+        is_complete = is_calm
+        for cluster in range(len(draft.drift) if is_complete else 0):
+            draft.drift[cluster] = np.inf
 
 
 @inline_kernel

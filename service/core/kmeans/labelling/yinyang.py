@@ -13,16 +13,16 @@ import numpy as np
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
 from service.core.kmeans.budgets import BOUND_BYTES, pass_work
-from service.core.kmeans.direct import UNLABELLED, Answers
-from service.core.kmeans.screening import (
+from service.core.kmeans.labelling.direct import UNLABELLED, Answers
+from service.core.kmeans.labelling.screening import (
     BEST,
     BEST_LOWER,
     BEST_UPPER,
     DOWN,
     FINDINGS,
     LANES,
-    RIVAL,
-    RIVAL_LOWER,
+    SECOND,
+    SECOND_LOWER,
     TILE_ROWS,
     UP,
     Follower,
@@ -181,13 +181,13 @@ def _merge_findings(group: int, listed: int, bounds: Floats, scratch: _Scratch) 
         place, lower = np.uintp(scratch.places[row]), findings[BEST_LOWER, turn]
         bounds[group, row] = lower
         if findings[BEST_UPPER, turn] < standing[BEST_UPPER, place]:
-            if findings[RIVAL_LOWER, turn] > standing[BEST_LOWER, place]:
-                findings[RIVAL_LOWER, turn] = standing[BEST_LOWER, place]
-                findings[RIVAL, turn] = standing[BEST, place]
+            if findings[SECOND_LOWER, turn] > standing[BEST_LOWER, place]:
+                findings[SECOND_LOWER, turn] = standing[BEST_LOWER, place]
+                findings[SECOND, turn] = standing[BEST, place]
             for finding in range(len(standing)):
                 standing[finding, place] = findings[finding, turn]
-        elif lower < standing[RIVAL_LOWER, place]:
-            standing[RIVAL_LOWER, place], standing[RIVAL, place] = lower, findings[BEST, turn]
+        elif lower < standing[SECOND_LOWER, place]:
+            standing[SECOND_LOWER, place], standing[SECOND, place] = lower, findings[BEST, turn]
 
 
 @spliced_kernel
@@ -199,7 +199,7 @@ def _screen(x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: 
         for place in range(opened):
             scratch.places[np.uintp(rows[place])] = place
             standing[BEST_UPPER, place] = standing[BEST_LOWER, place] = np.inf
-            standing[RIVAL_LOWER, place], standing[BEST, place] = np.inf, 0
+            standing[SECOND_LOWER, place], standing[BEST, place] = np.inf, 0
         rows, findings = scratch.rows, scratch.findings
     for group in range(groups):
         if groups > 1:
@@ -237,7 +237,11 @@ def _settle(
         if not bounds[group, row] > reach:
             bounds[group, row] = lower
     standing[BEST_UPPER, place] = np.sqrt(least) * centers.axes[1, 0] * UP
-    standing[RIVAL_LOWER, place], standing[BEST, place], standing[RIVAL, place] = lower, best, rival
+    standing[SECOND_LOWER, place], standing[BEST, place], standing[SECOND, place] = (
+        lower,
+        best,
+        rival,
+    )
 
 
 @spliced_kernel
@@ -248,11 +252,11 @@ def _conclude(
     standing, upper = scratch.standing, np.uintp(len(bounds) - 1)
     for place in range(opened):
         row = np.uintp(scratch.open_rows[place])
-        if not standing[BEST_UPPER, place] < standing[RIVAL_LOWER, place]:
+        if not standing[BEST_UPPER, place] < standing[SECOND_LOWER, place]:
             _settle(x, np.int64(row), centers, bounds, standing, place)
         labels[row] = best = np.int32(standing[BEST, place])
         bounds[upper, row] = standing[BEST_UPPER, place]
-        bounds[np.uintp(best >> centers.group_bits), row] = standing[RIVAL_LOWER, place]
+        bounds[np.uintp(best >> centers.group_bits), row] = standing[SECOND_LOWER, place]
 
 
 @lean_kernel
@@ -271,9 +275,9 @@ def _label_rows(
         _conclude(x, opened, centers, bounds, scratch, labels)
         for place in range(opened if len(rivals) else 0):
             at = np.uintp(begin + scratch.open_rows[place])
-            rivals[at] = min(np.int32(scratch.standing[RIVAL, place]), len(centers.exact) - 1)
+            rivals[at] = min(np.int32(scratch.standing[SECOND, place]), len(centers.exact) - 1)
             spans[0, at] = scratch.standing[BEST_UPPER, place] * unit
-            spans[1, at] = scratch.standing[RIVAL_LOWER, place] * unit
+            spans[1, at] = scratch.standing[SECOND_LOWER, place] * unit
         for place in range(opened if len(distances) else 0):
             row = np.int64(scratch.open_rows[place])
             own = squared_distance(x, row, centers.exact, np.int64(labels[row]))

@@ -11,8 +11,9 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.distance.pair import squared_distance
-from service.core.kmeans.hartigan import (
+from service.core.kmeans.search.hartigan import (
     COST,
+    MOST_SWEEPS,
     OWN,
     RIVAL,
     WORK,
@@ -20,12 +21,12 @@ from service.core.kmeans.hartigan import (
     can_leave,
     columns_for,
     felt_drift,
+    settle,
     shift_mean,
     sweep,
 )
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
 
-_MOST_SWEEPS = 200
 _SAME = 1e-10  # Costs that differ by less than this share belong to one clustering.
 _HOPE = 3  # A swap is given up when so many more sweeps like the last would not make it pay.
 _SEED, _LUCK, _ENTRANTS, _DRAWS = 0, 1, 2, 6  # A swap's draws. The last few each name a centre.
@@ -104,20 +105,6 @@ def _swap(
 
 
 @spliced_kernel
-def _settle(x: Floats, weights: Floats, draft: Draft, scratch: _Scratch) -> None:
-    """Move rows until a look at every row and cluster finds no move."""
-    saved = 0.0
-    for _ in range(_MOST_SWEEPS):
-        is_complete = saved == 0
-        if is_complete:
-            for cluster in range(len(draft.drift)):
-                draft.drift[cluster] = np.inf
-        saved = sweep(x, weights, draft, scratch.columns, scratch.before)
-        if is_complete and saved == 0:
-            break
-
-
-@spliced_kernel
 def _take_stock(x: Floats, weights: Floats, draft: Draft, scratch: _Scratch) -> None:
     """Sum the rows' costs anew, and the centres' worth."""
     total = 0.0
@@ -169,7 +156,7 @@ def _search(
     for turn in range(len(draws) + 1):
         if is_kept:
             if turn == 0 or trial.ledger[COST] < best.ledger[COST]:
-                _settle(x, weights, trial, scratch)
+                settle(x, weights, trial, scratch.columns, scratch.before, 0.0)
             _take_stock(x, weights, trial, scratch)
             _copy(trial, held)
             if turn == 0 or held.ledger[COST] < best.ledger[COST]:
@@ -183,7 +170,7 @@ def _search(
         cluster = _least_worth(scratch.worth, draws[turn], _DRAWS - _ENTRANTS if turn % 2 else 1)
         seed = _find(scratch.cumulative, draws[turn, _SEED])
         is_kept = _swap(x, weights, trial, cluster, seed, scratch.before)
-        for _ in range(_MOST_SWEEPS if is_kept else 0):
+        for _ in range(MOST_SWEEPS if is_kept else 0):
             saved = sweep(x, weights, trial, scratch.columns, scratch.before)
             if saved == 0 or trial.ledger[COST] - _HOPE * saved > bar:
                 break

@@ -11,8 +11,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
-from service.core.kmeans.direct import UNLABELLED, Answers, record
-from service.core.kmeans.screening import LANES, Frame
+from service.core.kmeans.labelling.direct import UNLABELLED, Answers, record
+from service.core.kmeans.labelling.screening import LANES, Frame
 from service.core.runtime import byte_products, parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 

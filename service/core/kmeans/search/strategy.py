@@ -9,19 +9,25 @@ import itertools
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.kmeans.breathing import FIRST_DEPTH, breathe, breathe_once, descend, draft_around
 from service.core.kmeans.budgets import (
     Budget,
     most_summary_rows,
+    one_swap_work,
     pass_work,
-    swap_work,
     swaps_per_center,
 )
-from service.core.kmeans.hartigan import WORK, Draft
 from service.core.kmeans.sampling import Sample, draw_evenly, even_sample, summarize, summary_work
+from service.core.kmeans.search.breathing import (
+    FIRST_DEPTH,
+    breathe,
+    breathe_once,
+    descend,
+    draft_around,
+)
+from service.core.kmeans.search.hartigan import WORK, Draft
+from service.core.kmeans.search.swaps import swap_search
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.small import SmallFit
-from service.core.kmeans.swaps import swap_search
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
 
@@ -48,7 +54,7 @@ def search(
         return sample.x.astype(np.float64)
     if k == 1:
         return draft_around(sample, sample.x[:1].astype(np.float64)).centers
-    spare = budget.swapping_work(k)
+    spare = budget.swap_allowance_for(k)
     if swaps_per_center(n, d, k, spare) >= _AMPLE_SWAPS_PER_CENTER:
         return _swap(sample, k, centers, budget, spare, random, progress)
 
@@ -114,7 +120,7 @@ def _swap(
     )
     swaps = int(budget.swaps * max(k**1.5, min(len(x), 1000) / 25))
     work *= min(1, 2 / budget.chains)
-    swaps = min(swaps, int(8 * work / swap_work(len(x), x.shape[1], k)) + 1)
+    swaps = min(swaps, int(8 * work / one_swap_work(len(x), x.shape[1], k)) + 1)
     given = None if centers is None else draft_around(Sample(x, weights), centers)
 
     def run_chain(stream: np.random.Generator) -> Draft:

@@ -13,8 +13,8 @@ import numpy as np
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
 from service.core.kmeans.budgets import pass_work
-from service.core.kmeans.direct import Answers
-from service.core.kmeans.screening import (
+from service.core.kmeans.labelling.direct import Answers
+from service.core.kmeans.labelling.screening import (
     DOWN,
     LANES,
     QUAD,

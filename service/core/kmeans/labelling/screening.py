@@ -18,7 +18,7 @@ TILE_ROWS = 2 * LANES
 QUAD = 4  # Centres that are scored together.
 
 # What is found for each row: bounds on its distances to the two nearest centres, and their numbers.
-FINDINGS = BEST_UPPER, BEST_LOWER, RIVAL_LOWER, BEST, RIVAL = range(5)
+FINDINGS = BEST_UPPER, BEST_LOWER, SECOND_LOWER, BEST, SECOND = range(5)
 
 UP, DOWN = np.float32(1 + 2.0**-22), np.float32(1 - 2.0**-22)  # Bounds are rounded outwards.
 
@@ -32,6 +32,12 @@ _DIRECT_COLUMNS = 4
 _STRETCH = 128  # Long sums are added up in stretches, which keeps their error small.
 
 
+def central_row(x: Floats) -> Floats:
+    """The medians of a few evenly spaced rows."""
+    few = np.sort(x[:: len(x) // (32 if x.shape[1] < 1024 else 8) + 1], axis=0)
+    return np.asarray(few[len(few) // 2])
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Frame:
     """The shift and scale under which rows and centres are rounded to float32."""
@@ -42,10 +48,10 @@ class Frame:
     @classmethod
     def around(cls, x: Floats, centers: Floats) -> "Frame":
         """A frame in the midst of `x`. Its choice affects speed, never a label."""
-        few = np.sort(x[:: len(x) // (32 if x.shape[1] < 1024 else 8) + 1], axis=0)
         axes = np.empty((2, x.shape[1]), x.dtype)
-        axes[0] = few[len(few) // 2]
-        extent = max(float(np.abs(centers - axes[0]).max()), float((few[-1] - few[0]).max()))
+        axes[0] = origin = central_row(x)
+        few = x[:: len(x) // 32 + 1]
+        extent = max(float(np.abs(rows - origin).max()) for rows in (centers, few))
         limit = np.finfo(x.dtype).maxexp - 24
         scale = _REACH * 2.0 ** -min(max(int(np.frexp(extent)[1]), -limit), limit)
         axes[1] = scale
@@ -269,9 +275,9 @@ def screen_tile(
         upper = simd.sqrt(score + simd.multiply_add(score, relative, absolute)) + blur
         simd.store(findings, BEST_UPPER * width + at, upper)
         simd.store(findings, BEST_LOWER * width + at, _lower_bound(least[0], margins))
-        simd.store(findings, RIVAL_LOWER * width + at, _lower_bound(least[1], margins))
+        simd.store(findings, SECOND_LOWER * width + at, _lower_bound(least[1], margins))
         simd.store(findings, BEST * width + at, simd.read_tag(least[0], mask) + offset)
-        simd.store(findings, RIVAL * width + at, simd.read_tag(least[1], mask) + offset)
+        simd.store(findings, SECOND * width + at, simd.read_tag(least[1], mask) + offset)
 
 
 @lean_kernel

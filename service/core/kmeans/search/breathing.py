@@ -8,10 +8,18 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import pass_work
-from service.core.kmeans.hartigan import OWN, RIVAL, RIVALS_ONLY, WORK, Draft, felt_drift, sweep
-from service.core.kmeans.merging import merge_down
 from service.core.kmeans.nearest import nearest_and_rivals, nearest_centers
 from service.core.kmeans.sampling import Sample
+from service.core.kmeans.search.hartigan import (
+    OWN,
+    RIVAL,
+    RIVALS_ONLY,
+    WORK,
+    Draft,
+    felt_drift,
+    sweep,
+)
+from service.core.kmeans.search.merging import merge_down
 from service.core.kmeans.seeding import far_rows
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress

@@ -66,6 +66,6 @@ def record(answers: Answers, row: int, found: tuple[int, float, int, float]) -> 
 
 @lean_kernel
 def _label_rows(x: Floats, start: int, stop: int, centers: Floats, answers: Answers) -> None:
-    """Label rows `start` to `stop`."""
+    """Label rows `start` to `stop` by their distances to all centres."""
     for row in range(start, stop):
         record(answers, row, two_nearest(x, row, centers, np.int64(0), len(centers)))

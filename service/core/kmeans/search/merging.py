@@ -4,8 +4,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
-from service.core.kmeans.hartigan import shift_mean
 from service.core.kmeans.nearest import nearest_and_rivals
+from service.core.kmeans.search.hartigan import shift_mean
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 
