@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from service.core.kmeans.fit import kmeans
 from service.core.kmeans.nearest import Assignment, nearest_centers
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel
+from service.core.tally import tally
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +36,7 @@ def train(
     """Fit up to `k` entries to each subspace, and encode `x`. Earlier subspaces may be wider."""
     widths = x.shape[1] // subspaces + (np.arange(subspaces) < x.shape[1] % subspaces)
     entries, sizes = np.empty((k, x.shape[1])), np.empty(subspaces, np.int64)
-    finished = count(1)
+    advance = tally(progress, subspaces)
 
     def fit(subspace: int, columns: slice) -> Assignment:
         watch = progress if subspaces == 1 else unwatched
@@ -46,7 +47,7 @@ def train(
         )
         size = sizes[subspace] = len(found.centers)
         entries[:size, columns], entries[size:, columns] = found.centers, found.centers[0]
-        progress(next(finished) / subspaces)
+        advance(1)
         return Assignment(found.labels, found.squared_distances)
 
     encoded = _each_subspace(len(x), widths, k, fit)

@@ -35,6 +35,7 @@ from service.core.gaussian.covariances import CovarianceType
 from service.core.kmeans.budgets import pass_work
 from service.core.progress import Progress, stage, unwatched
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER
+from service.core.scores.sampling import MOST_SUMS
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure
@@ -124,7 +125,7 @@ def estimate(shape: Shape, parameters: ChooseKParameters) -> Estimate:
     n, d, k = shape.rows, shape.width, counts[-1]
     one = _model_estimate(shape, parameters, k)
     sampled, compared = min(n, max(parameters.sample_size, 2 * k)), reference_rows(n, k)
-    silhouettes = 8 * min(2**24, sampled * sum(counts)) + 56 * sampled * len(counts)
+    silhouettes = 8 * min(MOST_SUMS, sampled * sum(counts)) + 56 * sampled * len(counts)
     silhouettes += space_bytes(sample := replace(shape, rows=sampled), parameters, copies=3)
     gaps = compared * (20 * d + 8000 if shape.encoding == "numeric" else 20_000)
     scatter = 80 * d * d if shape.encoding == "numeric" and d <= MOST_SCATTER_COLUMNS else 0

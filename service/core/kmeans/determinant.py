@@ -20,6 +20,7 @@ from service.core.kmeans.sampling import draw_evenly
 from service.core.kmeans.small import SmallFit
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
+from service.core.tally import tally
 
 _STARTS = {"plain": 1, "fast": 7, "balanced": 20, "thorough": 200}
 _AMPLE_WORK = 2e7  # multiply-adds in a round; beyond it there are fewer starts
@@ -97,7 +98,7 @@ def _best_start(
     z: Floats, k: int, starts: int, random: np.random.Generator, progress: Progress
 ) -> Ints:
     """The best labels found from k-means on different sets of invariant coordinates."""
-    d, weights, finished = z.shape[1], np.ones(len(z)), []
+    d, weights, advance = z.shape[1], np.ones(len(z)), tally(progress, starts)
     ranks, spanned = np.arange(d), min(d, max(1, k - 1))
     # Equal clusters show in the directions of least kurtosis, and small ones in those of most.
     views = [ranks < d]
@@ -118,8 +119,7 @@ def _best_start(
                 break
             fit, least = SmallFit(z @ whitening, weights, k), log_determinant
             fit.settled(groups.means @ whitening, 1e-4)
-        finished.append(start)
-        progress(len(finished) / starts)
+        advance(1)
         return round(log_determinant, 8), labels
 
     return min(parallel.map_items(descend, range(starts)), key=lambda found: found[0])[1]

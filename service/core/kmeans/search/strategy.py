@@ -4,8 +4,6 @@ Swaps find the best answers but need many tries, so they serve small data, and l
 of a summary. Breathing mends many places at once, and serves the rest.
 """
 
-import itertools
-
 import numpy as np
 
 from service.core.arrays import Floats
@@ -30,6 +28,7 @@ from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.small import SmallFit
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
+from service.core.tally import tally
 
 _SUMMARY_ROWS_PER_CENTER = 8
 _AMPLE_SWAPS_PER_CENTER = 4  # With so many, breathing adds nothing.
@@ -113,11 +112,8 @@ def _swap(
     random: np.random.Generator, progress: Progress = unwatched,
 ) -> Floats:  # fmt: skip
     """The best of several chains of swaps, for this much `work` on each of two threads."""
-    x, weights, finished = (
-        sample.x.astype(np.float64, copy=False),
-        sample.weights,
-        itertools.count(1),
-    )
+    x, weights = sample.x.astype(np.float64, copy=False), sample.weights
+    advance = tally(progress, budget.chains)
     swaps = int(budget.swaps * max(k**1.5, min(len(x), 1000) / 25))
     work *= min(1, 2 / budget.chains)
     swaps = min(swaps, int(8 * work / one_swap_work(len(x), x.shape[1], k)) + 1)
@@ -126,7 +122,7 @@ def _swap(
     def run_chain(stream: np.random.Generator) -> Draft:
         start = given or SmallFit(x, weights, k).seeded(stream.random((k, _CANDIDATES)), 0.0)
         best = swap_search(x, weights, start, swaps, work, stream)
-        progress(next(finished) / budget.chains)
+        advance(1)
         return best
 
     streams = random.spawn(budget.chains) if budget.chains > 1 else [random]
