@@ -56,7 +56,7 @@ def search_estimate(
         memory_bytes=_CELL_BYTES * (cells + extra)
         + space_bytes(shape, parameters)
         + sampled * 2 * sample_size * row_bytes(shape)
-        + (72 if sampled else 60 + 40 * walks) * shape.rows
+        + (64 if sampled else 60 + 40 * walks) * shape.rows
         + k * (2 * row_bytes(shape) + 24 * shape.width),
         seconds=seconds + (1 if effort == "thorough" else 0.01),
         alternative="give a smaller sample_size, or use kmeans",

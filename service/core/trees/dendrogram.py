@@ -8,8 +8,11 @@ A child always comes before its parent, so one pass up or down the rows replaces
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.runtime import simd
 from service.core.runtime.compiler import kernel
 from service.core.trees.union_find import find, set_labels, singletons, union
+
+_AHEAD = 16  # Merges come in order of height, so their leaves are fetched this many rows early.
 
 
 def from_merges(first: Ints, second: Ints, heights: Floats) -> Floats:
@@ -86,6 +89,10 @@ def _cut(dendrogram: Floats, applied: Bools) -> Ints:
 def _name_nodes(dendrogram: Floats, parents: Ints, node_of_root: Ints, sizes: Ints) -> None:
     """Replace the two leaves in each row by the nodes that hold them, and count their leaves."""
     for row in range(len(dendrogram)):
+        for side in range(2):
+            leaf = int(dendrogram[min(row + _AHEAD, len(dendrogram) - 1), side])
+            for array in (parents, node_of_root, sizes):
+                simd.prefetch(array, leaf)
         a, b = find(parents, int(dendrogram[row, 0])), find(parents, int(dendrogram[row, 1]))
         root, size = min(a, b), sizes[a] + sizes[b]
         dendrogram[row, 0] = min(node_of_root[a], node_of_root[b])
