@@ -36,7 +36,7 @@ def listening_service(*flags: str, data_dir: Path | None = None) -> Iterator[Lau
     It compiles only what its jobs need, unless `flags` has `--warm-up`. Its data is deleted
     afterwards, unless `data_dir` is given.
     """
-    with TemporaryDirectory(prefix="clustering-") as folder:
+    with TemporaryDirectory(prefix="clustering-", ignore_cleanup_errors=True) as folder:
         place, log = data_dir or Path(folder) / "data", Path(folder) / "service.log"
         command = ["serve", "--port", "0", "--data-dir", str(place), "--no-warm-up", *flags]
         process = launch(command, log, {"TMPDIR": folder})

@@ -7,7 +7,14 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from typing import Any
 from urllib.parse import urlencode
-from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+from urllib.request import (
+    HTTPHandler,
+    HTTPSHandler,
+    OpenerDirector,
+    ProxyHandler,
+    Request,
+    getproxies,
+)
 
 import click
 
@@ -37,8 +44,11 @@ class Calls:
         if not self._url.lower().startswith(("http://", "https://")):
             raise click.UsageError("--url must begin with http:// or https://.")
         self._opener = OpenerDirector()
-        for handler in (ProxyHandler(None if by_proxy else {}), HTTPHandler(), HTTPSHandler()):
-            self._opener.add_handler(handler)
+        self._opener.add_handler(HTTPHandler())
+        if proxies := getproxies() if by_proxy else {}:
+            self._opener.add_handler(ProxyHandler(proxies))
+        if proxies or self._url.lower().startswith("https"):  # Loading certificates takes a while.
+            self._opener.add_handler(HTTPSHandler())
 
     def json(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """The answer's object. `options` are those of `_open`."""
