@@ -143,6 +143,10 @@ def _step_to(likelihood: Likelihood, state: State, before: Step) -> Step:
     log_likelihood, sums = likelihood.tally(state)
     # A change that rounding alone could explain is no gain.
     change = abs(log_likelihood - before.log_likelihood) - 1e-14 * abs(log_likelihood)
+    # With a singular component, rounding alone can explain far more. The memberships then tell.
+    is_singular = before.state.singular.any() and likelihood.known_covariances is None
+    if is_singular and np.abs(sums.counts - before.sums.counts).max() < LEAST_ROWS:
+        change = 0.0
     return Step(state, log_likelihood, sums, max(change, 0.0), before.passes + 1)
 
 

@@ -96,6 +96,15 @@ def test_a_density_made_for_narrower_vectors_places_rows_alike(covariance_type):
     np.testing.assert_array_equal(placed.memberships, expected.memberships)
 
 
+def test_singular_components_converge_though_their_likelihood_jitters():
+    rng = np.random.default_rng(1)
+    x = rng.normal(0, 3, (8, 600))[rng.integers(8, size=150)] + rng.normal(size=(150, 600))
+    mixture = fit_mixture(x, 8, max_iter=20)
+    assert mixture.converged
+    assert mixture.iterations < 5
+    assert mixture.degenerate.all()
+
+
 def test_a_handful_of_rows_near_a_plane_does_not_become_a_component():
     mixture = fit_mixture(IRIS, 3, effort="thorough")
     assert mixture.log_likelihood == pytest.approx(-180.1855, abs=1e-3)
