@@ -144,12 +144,13 @@ def test_other_metrics_and_their_matrices_equal_scipy(linkage, metric):
     np.testing.assert_array_equal(handed_over, condensed)
 
 
+@pytest.mark.parametrize("count", [256, 8192])
 @pytest.mark.parametrize("linkage", ON_DISTANCES)
-def test_fingerprints_with_copies_merge_as_their_distances_do(linkage):
-    bits = np.random.default_rng(0).random((20, 256)) < np.linspace(0.1, 0.9, 20)[:, None]
+def test_fingerprints_with_copies_merge_as_their_distances_do(linkage, count):
+    bits = np.random.default_rng(0).random((20, count)) < np.linspace(0.1, 0.9, 20)[:, None]
     bits = np.vstack([bits, bits[:5]])
     words = np.packbits(bits, axis=1).view(np.uint64)
-    dendrogram = agglomerate(fit_measure("tanimoto", words, bits=256).space(words), linkage)
+    dendrogram = agglomerate(fit_measure("tanimoto", words, bits=count).space(words), linkage)
     expected = hierarchy.linkage(pdist(bits, "jaccard"), linkage)
     np.testing.assert_allclose(hierarchy.cophenet(dendrogram), hierarchy.cophenet(expected))
 
