@@ -17,7 +17,6 @@ from service.core.kmeans.sampling import (
     even_sample,
     sensitive_sample,
 )
-from service.core.kmeans.search.breathing import draft_around
 from service.core.kmeans.search.strategy import search
 from service.core.kmeans.seeding import plus_plus, random_rows
 from service.core.progress import Progress, stage, unwatched
@@ -120,7 +119,7 @@ def _search(
     del sample
     if size < budget.averaged_rows < len(x):
         more = draw_evenly(len(x), weights, budget.averaged_rows, random)
-        centers = draft_around(even_sample(x, more), centers).centers
+        centers = Lloyd(x.take(more, axis=0), centers, keep_bounds=False).totals.means()
     # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
     lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
     if not _missed_far_rows(lloyd, weights, rows):
@@ -135,6 +134,6 @@ def _search(
 def _missed_far_rows(lloyd: Lloyd, weights: Floats | None, sampled: Floats) -> bool:
     """Whether rows far beyond nearly all sampled ones cost a fair part of what a cluster does."""
     distances, cost = lloyd.totals.squared_distances, lloyd.totals.cost
-    is_far = distances > 2 * np.partition(distances[sampled], -16)[-16]
-    far_cost = distances[is_far].sum() if weights is None else distances[is_far] @ weights[is_far]
+    far = np.flatnonzero(distances > 2 * np.partition(distances[sampled], -16)[-16])
+    far_cost = distances[far].sum() if weights is None else distances[far] @ weights[far]
     return bool(far_cost > 0.1 * cost / len(lloyd.totals.centers))
