@@ -46,7 +46,7 @@ class GaussianMixtureParameters(StartParameters):
     """The most steps of one climb."""
     tol: float | None = Field(None, ge=0)
     """Stop once a step gains less log-likelihood than this, per row. By default from 1e-9 for
-    small data to 1e-3 for large and wide, and looser once a climb has taken 30 steps."""
+    small data to 2e-4 for large; looser beyond 16 columns, and once a climb has taken 30 steps."""
     history: bool = False
     """Return the means and the log-likelihood after each step."""
 

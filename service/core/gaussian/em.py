@@ -75,7 +75,7 @@ class Likelihood:
 
         The log-density of a row is a sum over its columns, so many of them loosen the bound.
         """
-        loosest = min(2e-4 * max(1, len(self.columns) / 16), 1e-3)
+        loosest = 2e-4 * max(1, len(self.columns) / 16)
         return min(max(4 * self.step_seconds(k) ** 2, 1e-9), loosest)
 
     def state(self, components: Components) -> State:
