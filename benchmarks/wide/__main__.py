@@ -119,7 +119,7 @@ def _case_of(job: Job, x: np.ndarray, client: Client, dataset: str) -> Case:
 def _reach(x: np.ndarray, request: dict) -> float:
     """A distance within which a typical row has a few others, so that clusters do form."""
     distances = distances_from(slice(None, None, len(x) // 20), np.nan_to_num(x), request)
-    return max(1e-9, float(np.median(np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS])))
+    return max(1e-4, float(np.median(np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS])))
 
 
 if __name__ == "__main__":
