@@ -52,7 +52,7 @@ class Evidence:
 def _passes(points: Floats, gaps: Gaps, labels: Ints, k: int) -> bool:
     least_gap = max(_LEAST_ERRORS * gaps.errors[k - 1], _LEAST_GAP / points.shape[1])
     # Lone rows as clusters are the mark of a long tail, whose rows also fall into chance lumps.
-    least_valley = _LEAST_VALLEY + min(2, np.count_nonzero(np.bincount(labels) == 1))
+    least_valley = _LEAST_VALLEY + min(2, int(np.sum(np.bincount(labels) == 1)))
     return bool(gaps.values[k - 1] > least_gap and valley_evidence(points, labels) > least_valley)
 
 
