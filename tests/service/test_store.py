@@ -123,6 +123,38 @@ def test_a_running_job_can_be_deleted_from_a_full_redis(url, tmp_path):
     with_store(url, tmp_path / "s", use)
 
 
+def test_a_job_that_succeeds_as_its_lease_is_taken_keeps_its_result(url, tmp_path):
+    async def use(store):
+        job_id, attempt = await queued_job(store), await claim(store)
+        store.storage.put(attempt.model, [b"model"])
+        await attempt.succeed([])
+        await attempt.release("crashed")  # As `Leases` does, having just found it silent.
+        await store.files.collect()
+        job = await store.jobs.get("t", job_id)
+        assert store.storage.fetch(job.model).read_bytes() == b"model"
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_a_full_redis_still_hears_workers_and_their_attempts(url, tmp_path):
+    async def use(store):
+        kept, cancelled = await queued_job(store), await queued_job(store)
+        owner, disowned = await claim(store), await claim(store)
+        offer = Offer(memory_bytes=1, threads=1)
+        await store.fleet.offer("worker", offer, seconds=0)
+        with redis.Redis.from_url(url) as server:
+            server.config_set("maxmemory", 1)
+        await store.fleet.offer("worker", offer, seconds=60)
+        assert await store.fleet.offers() == [offer]
+        assert await owner.beat(0.5)
+        await store.jobs.cancel("t", cancelled)
+        await disowned.release("interrupted")
+        await owner.succeed([])
+        assert (await store.jobs.get("t", kept)).status == "succeeded"
+
+    with_store(url, tmp_path / "s", use)
+
+
 def test_wide_datasets_end_a_page_early(url, tmp_path):
     async def use(store):
         for name in "abc":

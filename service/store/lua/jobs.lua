@@ -52,8 +52,9 @@ end
 
 local function disown(job)
   if job.model then
-    redis.call('HDEL', job.key, 'model') -- First: a full Redis judges a script by its first write.
+    even_when_full()
     trash(job.model)
+    redis.call('HDEL', job.key, 'model')
     job.model = false
   end
 end

@@ -29,6 +29,7 @@ keys.trash = 'clustering-shared:trash' -- Sorted set: storage keys by when they 
 keys.workers = 'clustering-shared:workers' -- Hash: a worker's name to its offer.
 keys.outcomes = 'clustering-shared:outcomes' -- Hash: counters behind the metrics.
 keys.installation = 'clustering-shared:installation' -- Hash: format version and storage id.
+keys.nothing = 'clustering-shared:nothing' -- Never set.
 
 -- Redis's clock is the only one that records use, so machines need not agree on the time.
 local clock = redis.call('TIME')
@@ -37,6 +38,9 @@ local now = clock[1] + clock[2] / 1e6
 local function stamp(seconds) return string.format('%.6f', seconds) end
 
 local function given(value) return value and value ~= cjson.null end
+
+-- A full Redis judges a script by its first write, and lets any deletion pass.
+local function even_when_full() redis.call('DEL', keys.nothing) end
 
 local function trash(storage_key, delay)
   redis.call('ZADD', keys.trash, stamp(now + (delay or 0)), storage_key)

@@ -102,16 +102,24 @@ function operations.beat(tenant, id, model, progress)
   if not owned_by(job, model) then return 0 end
   local before = redis.call('HMGET', job.key, 'progress', 'started_at', 'beat_at')
   local advanced = tonumber(progress) > tonumber(before[1] or 0)
+  even_when_full()
   redis.call('HSET', job.key, 'beat_at', stamp(now), 'progress', advanced and progress or before[1] or 0)
   -- The start is announced by the first beat, which most jobs are too short to have.
   if advanced or before[2] == before[3] then announce(job) end
   return 1
 end
 
+-- Drop what an attempt wrote that no longer owns its job, unless that has become the job's result.
+local function trash_unless_result(job, model)
+  if job and job.model == model then return end
+  even_when_full()
+  trash(model)
+end
+
 -- Put a running job back, or fail it with `error` after too many crashes. See `Attempt.release`.
 function operations.release_job(tenant, id, model, reason, max_attempts, error)
   local job = load_job(tenant, id)
-  if not owned_by(job, model) then return trash(model) end
+  if not owned_by(job, model) then return trash_unless_result(job, model) end
   if reason == 'crashed' and job.attempts >= tonumber(max_attempts) then
     return finish(job, 'failed', 'error', error)
   end
@@ -125,9 +133,6 @@ end
 -- The first ending wins. A worker whose reply was lost may safely say it again.
 function operations.finish_job(tenant, id, model, status, ...)
   local job = load_job(tenant, id)
-  if owned_by(job, model) then
-    finish(job, status, ...)
-  elseif not (job and job.model == model) then
-    trash(model)
-  end
+  if not owned_by(job, model) then return trash_unless_result(job, model) end
+  finish(job, status, ...)
 end

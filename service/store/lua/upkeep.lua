@@ -10,6 +10,7 @@ function operations.install(format, storage_id)
 end
 
 function operations.offer_worker(name, memory_bytes, threads, seconds)
+  even_when_full()
   redis.call('HSET', keys.workers, name, string.format(
     '{"memory_bytes":%s,"threads":%s,"until":%s}', memory_bytes, threads, stamp(now + seconds)))
 end
@@ -40,6 +41,7 @@ function operations.collect_trash(limit)
     local tenant, kind, id = string.match(member, '^(.-):(.-):(.*)$')
     local outcome = operations['delete_' .. kind](tenant, id)[1]
     if outcome == 'in_use' then
+      even_when_full()
       redis.call('ZADD', keys.expiry, stamp(now + 1), member)
     elseif outcome == 'missing' then
       redis.call('ZREM', keys.expiry, member)
