@@ -31,12 +31,12 @@ class Datasets:
     ) -> tuple[DatasetRecord, bool]:
         """Store the table in `staged`. If the id is taken, return its record and False."""
         table = await self._files.publish(staged, tenant, "tables")
-        record = DatasetRecord.parse(
-            await self._database.call(
+        async with self._files.recording([table]):
+            flat = await self._database.call(
                 "create_dataset",
                 *(tenant, dataset_id, FORMAT, table, fingerprint, summary, ttl_seconds),
             )
-        )
+        record = DatasetRecord.parse(flat)
         if record.table != table:
             await self._files.discard([table])
         return record, record.table == table

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from cachetools import TTLCache
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
 from service.store import disk
 from service.store.database import Database
@@ -53,6 +53,15 @@ class Files:
         key = await self.new_key(tenant, folder)
         await asyncio.to_thread(self._storage.publish, staged, key)
         return key
+
+    @asynccontextmanager
+    async def recording(self, keys: Sequence[str]) -> AsyncIterator[None]:
+        """Around the call that claims published files. A full Redis has surely not claimed them."""
+        try:
+            yield
+        except OutOfMemoryError:
+            await self.discard(keys)
+            raise
 
     async def discard(self, keys: Sequence[str]) -> None:
         """Delete files that are in the trash. What cannot go now is left to `collect`."""

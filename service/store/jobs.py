@@ -31,15 +31,16 @@ class Jobs:
 
         If another request has used its idempotency key meanwhile, return that one's job.
         """
-        outcome, flat, lacks_call = await self._database.call(
-            "create_job",
-            FORMAT,
-            orjson.dumps(submission),
-            orjson.dumps(parameters),
-            orjson.dumps([warning.model_dump() for warning in warnings]),
-            max_queued,
-            *self._queue.messages(submission.lane),
-        )
+        async with self._files.recording(submission.files):
+            outcome, flat, lacks_call = await self._database.call(
+                "create_job",
+                FORMAT,
+                orjson.dumps(submission),
+                orjson.dumps(parameters),
+                orjson.dumps([warning.model_dump() for warning in warnings]),
+                max_queued,
+                *self._queue.messages(submission.lane),
+            )
         if lacks_call:
             await self._queue.call_worker(submission.lane)
         if outcome != "created":

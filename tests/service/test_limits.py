@@ -1,4 +1,5 @@
 import gzip
+import os
 import shutil
 
 import numpy as np
@@ -86,16 +87,39 @@ def test_a_job_that_meets_a_full_disk_says_so(limited):
 def test_a_full_redis_refuses_writes_but_not_reads_or_deletes(limited):
     client, name, url = limited.client, upload(limited.client), submit(limited.client)
     client.post(f"{url}/cancel")
+    before = stored(limited.folder / "storage")
     with redis.Redis.from_url(limited.server.url) as server:
         server.config_set("maxmemory", 1)
         try:
             problem(client.post("/v1/datasets", content=PEOPLE), 507, "redis_full")
             problem(client.post("/v1/kmeans", json=SMALL_JOB), 507, "redis_full")
+            assert stored(limited.folder / "storage") == before
             for place in (url, f"/v1/datasets/{name}"):
                 assert client.get(place).status_code == 200
                 assert client.delete(place).status_code == 204
         finally:
             server.config_set("maxmemory", 0)
+
+
+def test_an_upload_that_reaches_the_reserve_midway_leaves_nothing(limited, tmp_path):
+    storage, room, rows = limited.folder / "storage", 256 << 20, b"1,2\n" * (1 << 20)
+    limited.stop(limited.api)
+    limited.start_api("--disk-reserve-bytes", str(shutil.disk_usage(storage).free - room))
+    before, ballast = stored(storage), tmp_path / "ballast"
+
+    def body():
+        yield rows
+        eventually(lambda: any(file.stat().st_size for file in stored(storage) - before))
+        with ballast.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, 2 * room)
+        yield rows
+
+    try:
+        problem(limited.client.post("/v1/datasets", content=body()), 507, "disk_full")
+    finally:
+        ballast.unlink(missing_ok=True)
+    assert stored(storage) == before
+    upload(limited.client)
 
 
 def test_a_full_disk_refuses_writes_but_not_reads_or_deletes(limited):
