@@ -7,9 +7,9 @@ from service.core.kmeans import budgets
 STEP_OVERHEAD_SECONDS = 4e-5
 
 _ENOUGH_FOR_VARIANCES = 10
-_LEAST_SAMPLE = 2000
+_LEAST_SAMPLE = 5000
+_LEAST_DISTINCT_SAMPLE = 2000
 _SAMPLE_ROWS_PER_NEED = 20
-_NEVER_SAMPLED = 10_000
 
 
 def seconds_per_row(k: int, d: int, diagonal: bool) -> float:
@@ -35,10 +35,15 @@ def too_few_rows(d: int, covariance_type: CovarianceType) -> int:
     return d if covariance_type == "full" else min(d, _ENOUGH_FOR_VARIANCES)
 
 
-def searched_rows(n: int, k: int, too_few: int) -> int:
-    """All n rows, or the size of the sample on which better maxima are sought."""
-    size = max(_LEAST_SAMPLE, _SAMPLE_ROWS_PER_NEED * k * (too_few + 1))
-    return size if n > max(2 * size, _NEVER_SAMPLED) else n
+def searched_rows(n: int, k: int, too_few: int, overlapping: bool = True) -> int:
+    """All n rows, or the size of the sample on which better maxima are sought.
+
+    Those of overlapping clusters differ by little, so it takes more rows to rank them.
+    """
+    needed = _SAMPLE_ROWS_PER_NEED * k * (too_few + 1)
+    if n <= 2 * max(needed, _LEAST_SAMPLE):
+        return n
+    return max(needed, _LEAST_SAMPLE if overlapping else _LEAST_DISTINCT_SAMPLE)
 
 
 def spanning_bytes(n: int, d: int, covariance_type: CovarianceType) -> int:

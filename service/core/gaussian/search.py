@@ -79,10 +79,11 @@ def search(
     Large data is searched on a sample, whose winner must then beat `start` on all rows.
     """
     x, k = likelihood.x, len(start.singular)
-    searched = likelihood
-    if (size := searched_rows(len(x), k, likelihood.too_few_rows)) < len(x):
-        searched = replace(likelihood, x=x[np.sort(random.choice(len(x), size, replace=False))])
+    searched = _on_sample(likelihood, searched_rows(len(x), k, likelihood.too_few_rows), random)
     searcher = _Search(searched, start, climb, random, stage(progress, 0, 0.5))
+    fewer = searched_rows(len(x), k, likelihood.too_few_rows, overlapping=False)
+    if searcher.best.step.passes <= _FEWEST_PASSES and fewer < len(searched.x):
+        searcher = _Search(_on_sample(searched, fewer, random), start, climb, random, unwatched)
     first, seconds = searcher.best, budget.seconds + budget.steps * likelihood.step_seconds(k)
     extra_passes = max(0, first.step.passes - _FEWEST_PASSES)
     seconds += budget.climbs * min(extra_passes * searcher.step_seconds, _LONGEST_COUNTED_CLIMB)
@@ -101,6 +102,12 @@ def search(
     states = [start] if best is first and not extra_passes else [start, best.step.state]
     trials = [_judge(likelihood, likelihood.first_step(state), climb) for state in states]
     return max(trials, key=_rank).step, climb
+
+
+def _on_sample(likelihood: Likelihood, size: int, random: np.random.Generator) -> Likelihood:
+    if size == len(x := likelihood.x):
+        return likelihood
+    return replace(likelihood, x=x[np.sort(random.choice(len(x), size, replace=False))])
 
 
 class _Search:
