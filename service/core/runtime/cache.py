@@ -4,7 +4,9 @@ import fcntl
 import hashlib
 import logging
 import os
+import pickle
 import re
+import shutil
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -53,6 +55,14 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     """
 
     _impl_class = _Located
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (EOFError, pickle.UnpicklingError):  # Numba never syncs, so a power cut does this.
+            _log.warning("A damaged kernel cache is deleted", extra={"folder": self.cache_path})
+            shutil.rmtree(self.cache_path, ignore_errors=True)
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
