@@ -81,7 +81,10 @@ def _digest(source: Path) -> str:
         if (path := waiting.pop()) not in reached:
             reached.add(path)
             waiting.extend(_core_imports(path))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(reached))).hexdigest()[:16]
+    digest = hashlib.sha256()
+    for path in sorted(reached):  # Names count too: compiled code imports its module by name.
+        digest.update(os.path.relpath(path, _SOURCE_ROOT).encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 @cache
