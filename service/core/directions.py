@@ -9,7 +9,7 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 
 _BLOCK_VALUES = 2**16
-_LANES = simd.VECTOR_BYTES // 8
+_LANES = simd.FLOAT64_LANES
 
 
 def unit_rows(

@@ -9,7 +9,7 @@ from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
-LANES = simd.VECTOR_BYTES // 8
+LANES = simd.FLOAT64_LANES
 PANEL = 2 * LANES
 TILE_ROWS = 128
 """Panels get room for one more, which keeps them out of each other's cache sets."""

@@ -6,7 +6,7 @@ from service.core.arrays import Floats, Index
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel
 
-LANES = simd.VECTOR_BYTES // 8
+LANES = simd.FLOAT64_LANES
 
 
 @inline_kernel

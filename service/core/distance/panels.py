@@ -30,7 +30,7 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.runtime.simd import load_wide, splat_wide
 
 PANEL = simd.WIDE_LANES
-_LANES = simd.VECTOR_BYTES // 8
+_LANES = simd.FLOAT64_LANES
 _CACHE_LINE = 64
 _CACHED_COLUMNS = 80  # This many columns of a panel stay in the first-level cache.
 _COUNTER_BASE = 2.0**52  # See `simd.add_common_bits`.

@@ -15,7 +15,7 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel, spliced_kernel
 
 _WIDE = simd.WIDE_LANES
-_LANES = simd.VECTOR_BYTES // 8
+_LANES = simd.FLOAT64_LANES
 _ROUNDING = 1e-11  # A change below this share of the cost may be rounding error.
 _OPTIMISM = 1.0005  # Inflates screened gains by more than float32 can have lost.
 _BATCH = 6  # Points screened together, each a stream from memory.

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from service.core.runtime.simd import _FEATURES, VECTOR_BYTES, Vector, _instruction
+from service.core.runtime.simd import CPU_FEATURES, VECTOR_BYTES, Vector, instruction
 
 _FEATURE, _MULTIPLY_BYTES, _MULTIPLY_HALVES = {
     16: ("+ssse3", "ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
@@ -20,7 +20,7 @@ _BYTES, _HALVES, _WORDS = (
     ir.VectorType(ir.IntType(8 * size), VECTOR_BYTES // size) for size in (1, 2, 4)
 )
 
-AVAILABLE = _FEATURE in _FEATURES
+AVAILABLE = _FEATURE in CPU_FEATURES
 """Whether the CPU has them. No kernel that uses them may be called otherwise."""
 
 
@@ -31,7 +31,7 @@ def _multiply_pairs(builder: Any, name: str, narrow: Any, wide: Any, operands: A
     return builder.call(function, [builder.bitcast(operand, narrow) for operand in operands])
 
 
-@_instruction
+@instruction
 def add_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add the products of each word's first two bytes to one sum, and of the last two to the other.
 
@@ -45,7 +45,7 @@ def add_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     return sums(sums, sums, sums), emit
 
 
-@_instruction
+@instruction
 def total(_: Any, sums: Any) -> Any:
     """Each word's two signed sums together, as float32."""
 
@@ -57,7 +57,7 @@ def total(_: Any, sums: Any) -> Any:
     return Vector(types.float32)(sums), emit
 
 
-@_instruction
+@instruction
 def low_bytes(_: Any, value: Any) -> Any:
     """The lowest eight bits of each float32 lane."""
 

@@ -15,9 +15,12 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+VECTOR_BYTES = 64 if "+avx512f" in CPU_FEATURES else 32 if "+avx2" in CPU_FEATURES else 16
 """Divide by an array's `itemsize` for the number of lanes."""
+
+FLOAT32_LANES = VECTOR_BYTES // 4
+FLOAT64_LANES = VECTOR_BYTES // 8
 
 WIDE_LANES = 32
 """The lanes of a wide vector, which spans several registers and so hides their latency."""
@@ -43,7 +46,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 register_model(Vector)(_VectorModel)
 
 
-def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function that kernels can call; `typer` returns its signature and emitter."""
     declared: Callable[..., Any] = intrinsic(typer)
     return declared
@@ -69,25 +72,44 @@ def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.VectorType(_INDEX, len(lanes))(lanes))
 
 
-def _broadcast(vector: Vector) -> Any:
-    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        seed = builder.insert_element(context.get_value_type(vector)(None), operands[0], _INDEX(0))
-        return _shuffle(builder, seed, [0] * vector.lanes)
-
-    return vector(vector.element), emit
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    seed = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INDEX(0))
+    return _shuffle(builder, seed, [0] * lanes)
 
 
-@_instruction
-def load(_: Any, array: Any, index: Any) -> Any:
-    """Read a vector from a contiguous array, starting at a flat index. Bounds are not checked."""
+def _loader(lanes: int = 0) -> Callable[..., Any]:
+    def typer(_: Any, array: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, operands, lanes), align=1)
 
-    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, operands), align=1)
+        return Vector(array.dtype, lanes)(array, types.intp), emit
 
-    return Vector(array.dtype)(array, types.intp), emit
+    return instruction(typer)
 
 
-@_instruction
+def _splatter(lanes: int = 0) -> Callable[..., Any]:
+    def typer(_: Any, scalar: Any) -> Any:
+        vector = Vector(types.unliteral(scalar), lanes)
+
+        def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+            return _broadcast(builder, operands[0], vector.lanes)
+
+        return vector(vector.element), emit
+
+    return instruction(typer)
+
+
+load = _loader()
+"""`load(array, index)` reads a vector of a contiguous array from a flat index, unchecked."""
+
+splat = _splatter()
+"""`splat(scalar)` is a vector with `scalar` in every lane."""
+
+load_wide = _loader(WIDE_LANES)
+splat_wide = _splatter(WIDE_LANES)
+
+
+@instruction
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector to a contiguous array, starting at a flat index. Bounds are not checked."""
 
@@ -98,7 +120,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.none(array, types.intp, Vector(array.dtype, lanes)), emit
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring the value at a flat index into the cache. Any index is safe."""
 
@@ -111,29 +133,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.none(array, types.intp), emit
 
 
-@_instruction
-def splat(_: Any, scalar: Any) -> Any:
-    """A vector with `scalar` in every lane."""
-    return _broadcast(Vector(types.unliteral(scalar)))
-
-
-@_instruction
-def load_wide(_: Any, array: Any, index: Any) -> Any:
-    """Like `load`, for `WIDE_LANES` values."""
-
-    def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, operands, WIDE_LANES), align=1)
-
-    return Vector(array.dtype, WIDE_LANES)(array, types.intp), emit
-
-
-@_instruction
-def splat_wide(_: Any, scalar: Any) -> Any:
-    """A wide vector with `scalar` in every lane."""
-    return _broadcast(Vector(types.unliteral(scalar), WIDE_LANES))
-
-
-@_instruction
+@instruction
 def add_common_bits(_: Any, total: Any, a: Any, b: Any) -> Any:
     """`total` plus the number of bits set in both `a` and `b`, all in float64 lanes.
 
@@ -150,13 +150,13 @@ def add_common_bits(_: Any, total: Any, a: Any, b: Any) -> Any:
     return total(total, total, total), emit
 
 
-@_instruction
+@instruction
 def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """Per lane, `chosen` where the mask holds and `otherwise` elsewhere."""
     return chosen(mask, chosen, chosen), lambda _, builder, __, operands: builder.select(*operands)
 
 
-@_instruction
+@instruction
 def mask_bits(_: Any, mask: Any) -> Any:
     """A comparison's mask as an integer, lane 0 in the lowest bit."""
 
@@ -166,7 +166,7 @@ def mask_bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), emit
 
 
-@_instruction
+@instruction
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set in an integer other than zero."""
 
@@ -176,38 +176,22 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@_instruction
+@instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where the CPU has it."""
     return a(a, a, a), lambda _, builder, __, operands: _call_llvm(builder, "fmuladd", operands)
 
 
-@_instruction
+@instruction
 def load_splat(_: Any, array: Any, index: Any) -> Any:
     """A vector with the value at a flat index in every lane. Bounds are not checked."""
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         first = context.make_array(array)(context, builder, operands[0]).data
-        value = builder.load(builder.gep(first, [operands[1]]))
-        seed = builder.insert_element(context.get_value_type(vector)(None), value, _INDEX(0))
-        return _shuffle(builder, seed, [0] * vector.lanes)
+        return _broadcast(builder, builder.load(builder.gep(first, [operands[1]])), vector.lanes)
 
     return vector(array, types.intp), emit
-
-
-def _load_lanes(lanes: int) -> Callable[..., Any]:
-    def typer(_: Any, array: Any, index: Any) -> Any:
-        vector = Vector(array.dtype, lanes)
-
-        def emit(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-            pointer = context.get_value_type(vector).as_pointer()
-            address = builder.bitcast(_pointer(context, builder, array, operands), pointer)
-            return builder.load(address, align=1)
-
-        return vector(array, types.intp), emit
-
-    return _instruction(typer)
 
 
 def _conversion(element: Any) -> Callable[..., Any]:
@@ -220,24 +204,22 @@ def _conversion(element: Any) -> Callable[..., Any]:
 
         return vector(value), emit
 
-    return _instruction(typer)
+    return instruction(typer)
 
 
 # For mixing precisions: read as many values as one register of the target type holds, whatever
 # the array's own type, and convert them.
-load_for_float32 = _load_lanes(VECTOR_BYTES // 4)
-load_for_float64 = _load_lanes(VECTOR_BYTES // 8)
+load_for_float32 = _loader(FLOAT32_LANES)
+load_for_float64 = _loader(FLOAT64_LANES)
 to_float32 = _conversion(types.float32)
 to_float64 = _conversion(types.float64)
 
 
 def _words(builder: Any, scalar: Any, lanes: int) -> Any:
-    words = ir.VectorType(_INDEX, lanes)
-    seed = builder.insert_element(words(None), builder.trunc(scalar, _INDEX), _INDEX(0))
-    return _shuffle(builder, seed, [0] * lanes)
+    return _broadcast(builder, builder.trunc(scalar, _INDEX), lanes)
 
 
-@_instruction
+@instruction
 def tag(_: Any, value: Any, mask: Any, number: Any) -> Any:
     """Replace the bits under `mask` by `number` in every lane of a float32 vector.
 
@@ -253,7 +235,7 @@ def tag(_: Any, value: Any, mask: Any, number: Any) -> Any:
     return value(value, types.int64, types.int64), emit
 
 
-@_instruction
+@instruction
 def read_tag(_: Any, value: Any, mask: Any) -> Any:
     """The number that `tag` left in each lane, as float32."""
 
@@ -265,7 +247,7 @@ def read_tag(_: Any, value: Any, mask: Any) -> Any:
     return value(value, types.int64), emit
 
 
-@_instruction
+@instruction
 def transpose(_: Any, array: Any, index: Any, stride: Any) -> Any:
     """Transpose in place the square of vectors that start at `index`, `stride` values apart."""
     lanes = Vector(array.dtype).lanes
@@ -292,7 +274,7 @@ def transpose(_: Any, array: Any, index: Any, stride: Any) -> Any:
 _INTEGERS_FROM = 2.0**52  # From here to twice this, a float64's last bit is worth 1.
 
 
-@_instruction
+@instruction
 def nearest_exponent(_: Any, value: Any) -> Any:
     """The base-2 logarithm of float64 lanes, rounded to a whole number; −1023 for zero."""
 
@@ -307,7 +289,7 @@ def nearest_exponent(_: Any, value: Any) -> Any:
     return value(value), emit
 
 
-@_instruction
+@instruction
 def two_to(_: Any, value: Any) -> Any:
     """2 to the power of float64 lanes that hold whole numbers from −1022 to 1023."""
 
@@ -324,14 +306,14 @@ def _lanewise(name: str) -> Callable[..., Any]:
     def typer(_: Any, value: Any) -> Any:
         return value(value), lambda _, builder, __, operands: _call_llvm(builder, name, operands)
 
-    return _instruction(typer)
+    return instruction(typer)
 
 
 def _binary(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def typer(_: Any, a: Any, b: Any) -> Any:
         return a(a, a), lambda _, builder, __, operands: combine(builder, *operands)
 
-    return _instruction(typer)
+    return instruction(typer)
 
 
 def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
@@ -345,7 +327,7 @@ def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]
 
         return vector.element(vector), emit
 
-    return _instruction(typer)
+    return instruction(typer)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:

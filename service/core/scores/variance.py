@@ -8,7 +8,7 @@ from service.core.distance.tiles import Tiles
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 
-_LANES = simd.VECTOR_BYTES // 8
+_LANES = simd.FLOAT64_LANES
 
 
 def min_variance(space: Space, labels: Ints, weights: Floats) -> float:

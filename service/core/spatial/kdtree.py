@@ -34,7 +34,7 @@ from service.core.selection import select_least
 STACK_SIZE = 64
 """No depth-first search holds more nodes than this."""
 
-LANES = simd.VECTOR_BYTES // 8
+LANES = simd.FLOAT64_LANES
 """How many positions one vector of `KdTree.columns` holds."""
 
 _SUBTREE_ROWS = 8192  # A subtree of this size is finished in one go, inside the cache.

@@ -13,7 +13,7 @@ from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
-LANES = simd.VECTOR_BYTES // 4
+LANES = simd.FLOAT32_LANES
 TILE_ROWS = 2 * LANES
 QUAD = 4  # Centres that are scored together.
 
