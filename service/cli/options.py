@@ -42,6 +42,8 @@ def size(text: str) -> int:
 
 def _parse_keys(_context: object, _flag: object, text: str | None) -> dict[str, str]:
     """Secret to tenant. A tenant may have several, so that one can be replaced at leisure."""
+    from service.store.storage import IDENTITY_FILE
+
     keys: dict[str, str] = {}
     for position, entry in enumerate(text.split(",") if text else [], 1):
         match = re.fullmatch(r"([A-Za-z0-9_-]{1,64}):([!-~]+)", entry.strip())
@@ -49,6 +51,8 @@ def _parse_keys(_context: object, _flag: object, text: str | None) -> dict[str, 
             raise click.BadParameter(
                 f"entry {position} is not NAME:SECRET, with a name of letters, digits, - and _"
             )
+        if match[1].lower() == IDENTITY_FILE:  # Each tenant has a folder beside that file.
+            raise click.BadParameter(f"entry {position} has a reserved name; choose another")
         if keys.setdefault(match[2], match[1]) != match[1]:
             raise click.BadParameter(f"entry {position} repeats another tenant's secret")
     return keys

@@ -93,7 +93,7 @@ def test_listening_beyond_loopback_needs_keys(tmp_path):
     assert "--allow-anonymous" in outcome.output
 
 
-@pytest.mark.parametrize("keys", ["hush", "../up:hush", "a:hush,b:hush", "a:"])
+@pytest.mark.parametrize("keys", ["hush", "../up:hush", "a:hush,b:hush", "a:", "storage-id:hush"])
 def test_faulty_keys_are_refused_without_being_shown(keys):
     outcome = CliRunner().invoke(main, ["api"], env={"CLUSTERING_API_KEYS": keys} | _STORE)
     assert outcome.exit_code == 2
