@@ -157,6 +157,14 @@ def test_float32_is_kept_only_while_its_squares_are_safe(fit, unit, dtype):
     assert fit(matrix_table(np.float32([[1], [2]]) * np.float32(unit))).x.dtype == dtype
 
 
+@pytest.mark.parametrize(("unit", "dtype"), [(1e-33, "f4"), (1e20, "f8")])
+def test_embeddings_with_a_dead_unit_stay_in_float32(fit, unit, dtype):
+    x = np.random.default_rng(0).normal(size=(5, 64)).astype(np.float32)
+    x[:, 7] *= np.float32(unit)
+    assert fit(matrix_table(x)).x.dtype == dtype
+    assert fit(matrix_table(x), scale="standard").x.dtype == "f8"
+
+
 def test_a_default_job_maps_the_stored_matrix_and_cannot_change_it(fit, tmp_path):
     data([[1, 2], [3, 4]]).save(tmp_path)
     table = Table.open(tmp_path)

@@ -25,6 +25,7 @@ Encoding: TypeAlias = Literal["numeric", "bits", "mixed", "distances"]
 LARGEST_FLOAT32 = 1e12  # as `LARGEST` is for float64
 MISSING_CHOICES = "Set `missing` to `drop`, `mean` or `median`, or choose other `columns`."
 _LARGEST_SCALABLE = 1e300
+_DEAD_SHARE = 1 / 32  # of the columns may be all but zero, as some units of embedding models are
 _DOMINANT_SHARE = 0.9
 _WHOLE_TABLE_WARNINGS = ("looks_like_distances", "totals_row", "header_guessed")
 
@@ -86,7 +87,7 @@ def plan_features(
     _check_values(selection, encoding, scale)
     _check_gaps(selection, encoding, parameters.missing)
     width = _checked_width(selection, encoding, max_columns)
-    itemsize = 4 if encoding == "numeric" and _fits_float32(selection) else 8
+    itemsize = 4 if encoding == "numeric" and _fits_float32(selection, scale) else 8
     learns = scale != "none" or parameters.missing in ("mean", "median")
     weight_column = reserved.get("weight_column") if learns else None
     warnings += marker_notices(summary.special_columns(selection.numbers))
@@ -154,11 +155,14 @@ def _out_of_range(selection: Selection, limit: float) -> Array:
     return beyond
 
 
-def _fits_float32(selection: Selection) -> bool:
+def _fits_float32(selection: Selection, scale: Scale) -> bool:
     arrays, numbers = selection.summary.arrays, selection.numbers
     single = arrays.is_float32[numbers]
     is_exact = single.any() and (single | arrays.is_boolean[numbers]).all()
-    return bool(is_exact) and not len(_out_of_range(selection, LARGEST_FLOAT32))
+    unsafe = _out_of_range(selection, LARGEST_FLOAT32)
+    if scale == "none" and len(unsafe) <= _DEAD_SHARE * len(numbers):
+        unsafe = unsafe[np.maximum(arrays.high[unsafe], -arrays.low[unsafe]) > 1]
+    return bool(is_exact) and not len(unsafe)
 
 
 def _check_gaps(selection: Selection, encoding: Encoding, policy: MissingPolicy) -> None:
