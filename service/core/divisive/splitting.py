@@ -23,6 +23,7 @@ BLOCK_VALUES = 2**18
 _WIDE_WORK = 4_000_000
 _START_WORK = 100_000
 _LOOKING_WORK = 2**18
+_MAJOR_SHARE = 0.5  # of all rows: a split so costly to get wrong looks ahead however small it is
 _MOST_STARTS = 8
 _SETTLING_ROWS = 4096
 _FEW_CLOSE_CALLS = 0.02
@@ -108,7 +109,8 @@ class Splitter:
         few = min(size, max(min(512, 2**19 // width), 32 * k, min(size, node.size // 4) // 16))
         starts = self._draws[: max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))]
         rows, weights = self._sample(node, origin, few)
-        if looks_ahead and node.size * (width + 6) > _LOOKING_WORK:
+        is_major = node.size > _MAJOR_SHARE * len(self._x)
+        if looks_ahead and (is_major or node.size * (width + 6) > _LOOKING_WORK):
             centers = _best_for_two_levels(rows, weights, starts)
         else:
             centers = SmallFit(rows, weights, k).best_of(starts, 0.0 if few == node.size else 1e-4)

@@ -119,3 +119,15 @@ def test_a_sample_stands_for_the_rows_and_their_spread():
     rows, weights = splitter._sample(splitter.root, splitter.root.guide, 2000)
     assert weights.sum() == pytest.approx(len(x), rel=0.03)
     assert weights @ np.square(rows).sum(axis=1) == pytest.approx(splitter.root.squares, rel=0.03)
+
+
+def test_a_small_tree_chooses_its_first_split_with_the_next_in_mind():
+    def error_after_two_levels(x, looks_ahead):
+        splitter = Splitter(x, 3, seed=0)
+        splitter.split([splitter.root], looks_ahead)
+        splitter.split(children := splitter.root.children)
+        return x.var(0).sum() * len(x) - splitter.root.gain - sum(child.gain for child in children)
+
+    tables = [make_blobs(200, 16, centers=8, random_state=seed)[0] for seed in range(10)]
+    greedy, wary = (sum(error_after_two_levels(x, on) for x in tables) for on in (False, True))
+    assert wary < 0.9 * greedy
