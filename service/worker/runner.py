@@ -63,6 +63,7 @@ class Runner:
         self._open_model.cache_clear()
         self._is_loaded = self._is_loaded or warmup.preload()
         gc.collect()
+        machine.calm_garbage_collector()  # What is left is code and kernels, which stay.
 
     def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:
         storage = self._storage
