@@ -23,7 +23,8 @@ def _intelex(x, parameters):
 
 def _options(x, parameters, starts):
     if (centers := parameters.get("initial_centers")) is None:
-        return {"n_clusters": parameters["k"], "n_init": starts, "random_state": 0}
+        to_the_end = {"tol": 0} if parameters.get("effort") == "plain" else {}  # as ours runs
+        return {"n_clusters": parameters["k"], "n_init": starts, "random_state": 0, **to_the_end}
     start = np.asarray(centers, x.dtype)
     return {"n_clusters": len(start), "init": start, "n_init": 1, "max_iter": _STEPS, "tol": 0}
 

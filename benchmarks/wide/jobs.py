@@ -66,6 +66,8 @@ def jobs(route: str, size: float | None) -> list[Job]:
 
 def _trial(route: str, trial: Trial, rows: int) -> Job:
     request = dict(trial.parameters)
+    if request.get("k", 0) > rows:
+        rows = trial.rows
     if "labels" in request:
         request["labels"] = np.resize(request["labels"], rows).tolist()
 

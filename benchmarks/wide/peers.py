@@ -219,7 +219,7 @@ def _choose_k(request, width):
         starts = starts_for(request)
         if request.get("model") == "gaussian-mixture":
             return [scikit_learn_mixture(x, request | {"k": k}).bic(x) for k in (1, *counts)]
-        if request.get("model") == "kmedoids" or request.get("metric", "cosine") != "cosine":
+        if request.get("model", "kmedoids" if "metric" in request else None) == "kmedoids":
             matrix = all_distances(x, request)
             fits = [kmedoids.fasterpam(matrix, k).labels for k in counts]
             return [kmedoids.silhouette(matrix, labels) for labels in fits]

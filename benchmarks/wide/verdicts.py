@@ -29,7 +29,7 @@ def row(measured: Measurement, usual: Measurement | None = None) -> str:
         peer = f"{fastest.name} {fastest.duration}" + " (baseline)" * (not measured.case.target)
         ratio = "over " * fastest.stopped + f"{measured.ratio:.2f}×"
         ratio += " **missed**" * (excess(measured) > 1)
-    if usual:
+    if usual and usual.shape < measured.shape:
         growth = f"{ours.seconds / usual.ours.seconds:.1f}× the time"
         growth += f", from {usual.ours.added_bytes / 1e6:,.0f} MB"
     cells = [measured.case.name, "×".join(f"{length:,}" for length in measured.shape)]
