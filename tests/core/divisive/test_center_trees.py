@@ -83,9 +83,14 @@ def test_a_tree_is_consistent_on_any_number_of_threads(grow, on_threads):
 def test_cuts_give_the_levels_of_a_hierarchical_tree():
     x = np.random.default_rng(0).normal(size=(3000, 4))
     deep = hierarchical_kmeans(x, 4, 3, 2048)
+    nodes = np.zeros(len(x), int)
     for depth in (1, 2):
+        children = deep.links[nodes, :1] + np.arange(4)
+        nearest = np.square(deep.guides[children] - x[:, None]).sum(axis=2).argmin(axis=1)
+        nodes = children[:, 0] + nearest
         labels = cut_by_count(deep.dendrogram, 4**depth)[deep.labels]
-        assert adjusted_rand_score(labels, hierarchical_kmeans(x, 4, depth, 2048).labels) == 1
+        assert len(set(nodes)) == 4**depth
+        assert adjusted_rand_score(labels, nodes) == 1
     assert len(set(deep.dendrogram[-3:, 2])) == 1
 
 
