@@ -131,7 +131,8 @@ def _mixture(request, width):
 
     if request.get("effort") == "plain" or "k" not in request:
         return Rivals([Peer("scikit-learn", fit)])
-    peer = Peer("scikit-learn", fit, lambda x, model: -model.score(x))
+    # Given bytes, `score` reports more than the model's own likelihood.
+    peer = Peer("scikit-learn", fit, lambda x, model: -model.score(x.astype(np.float64)))
     return Rivals([peer], lambda x, job: -job.result["log_likelihood"] / len(x))
 
 
