@@ -158,11 +158,12 @@ def _out_of_range(selection: Selection, limit: float) -> Array:
 def _fits_float32(selection: Selection, scale: Scale) -> bool:
     arrays, numbers = selection.summary.arrays, selection.numbers
     single = arrays.is_float32[numbers]
-    is_exact = single.any() and (single | arrays.is_boolean[numbers]).all()
+    if not (single.any() and (single | arrays.is_boolean[numbers]).all()):
+        return False
     unsafe = _out_of_range(selection, LARGEST_FLOAT32)
     if scale == "none" and len(unsafe) <= _DEAD_SHARE * len(numbers):
         unsafe = unsafe[np.maximum(arrays.high[unsafe], -arrays.low[unsafe]) > 1]
-    return bool(is_exact) and not len(unsafe)
+    return not len(unsafe)
 
 
 def _check_gaps(selection: Selection, encoding: Encoding, policy: MissingPolicy) -> None:
