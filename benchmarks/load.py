@@ -5,7 +5,6 @@ python -m benchmarks.load [MEASURE ...] [--scale 1.0]
 
 import argparse
 import asyncio
-import io
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +24,9 @@ from httptools import HttpResponseParser
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 
+from benchmarks.client import Client
 from benchmarks.deployment import RunningService, descendants, eventually, temporary_service
+from benchmarks.peer_process import seconds_of
 from service.process import machine
 from service.store.records import new_id
 from service.store.storage import StorageSettings
@@ -101,7 +102,9 @@ def labels(service: RunningService, _: float) -> Iterator[str]:
 
 
 def throughput(service: RunningService, scale: float) -> Iterator[str]:
-    stored = orjson.dumps({"dataset_id": _upload(service, _IRIS), "k": 3, "effort": "fast"})
+    stored = orjson.dumps(
+        {"dataset_id": Client(service.url).upload(_IRIS), "k": 3, "effort": "fast"}
+    )
     _jobs_per_second(service, 100)
     for name, body in (("inline", _FAST_JOB), ("as a dataset", stored)):
         rate = _jobs_per_second(service, int(2000 * scale), body)
@@ -165,7 +168,7 @@ def uploading(service: RunningService, scale: float) -> Iterator[str]:
         began = time.perf_counter()
         upload = uploader.submit(service.client.post, "/v1/datasets", content=[block] * blocks)
         while not upload.done():
-            seconds.append(_seconds(lambda: caller.run(_DEFAULT_JOB)))
+            seconds.append(seconds_of(lambda: caller.run(_DEFAULT_JOB)))
             time.sleep(0.05)
         service.client.delete(upload.result().raise_for_status().headers["Location"])
     size = f"{blocks * len(block) / 1e9:.1f} GB in {time.perf_counter() - began:.0f} s"
@@ -250,7 +253,7 @@ def _jobs_per_second(service: RunningService, count: int, body: bytes = _FAST_JO
 
     expected = Caller(service).run(body)["result"]["labels"]
     with ThreadPoolExecutor(_CALLERS) as callers:
-        seconds = _seconds(lambda: list(callers.map(call, range(_CALLERS))))
+        seconds = seconds_of(lambda: list(callers.map(call, range(_CALLERS))))
     return count // _CALLERS * _CALLERS / seconds
 
 
@@ -270,24 +273,13 @@ def _long_jobs(service: RunningService, count: int) -> Iterator[list[str]]:
 
 
 def _noise(service: RunningService, rows: int, width: int) -> str:
-    return _upload(service, np.random.default_rng(0).random((rows, width)))
-
-
-def _upload(service: RunningService, x: np.ndarray) -> str:
-    np.save(file := io.BytesIO(), x)
-    return str(service.client.post("/v1/datasets", content=file.getvalue()).json()["id"])
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+    return Client(service.url).upload(np.random.default_rng(0).random((rows, width)))
 
 
 def _timed(call: Callable[[], object], count: int, *, warm: bool = True) -> str:
     if warm:
         call()
-    return _spread([_seconds(call) for _ in range(count)])
+    return _spread([seconds_of(call) for _ in range(count)])
 
 
 def _spread(seconds: list[float]) -> str:
