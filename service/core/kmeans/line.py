@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.kmeans.line_bins import run_means, shortened
 from service.core.progress import Progress
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
@@ -35,21 +36,22 @@ def optimal_centers(column: Floats, weights: Floats | None, k: int, progress: Pr
     values, mass = _distinct(column, weights)
     if len(values) <= k:
         return values[:, None]
-    scaled = np.ldexp(values, -np.frexp(max(-values[0], values[-1]))[1])
-    cuts = _optimal_cuts(scaled, mass, k, progress)
-    firsts = values[cuts[:-1]]
-    pull = np.add.reduceat((values - np.repeat(firsts, np.diff(cuts))) * mass, cuts[:-1])
-    return np.asarray(firsts + pull / np.add.reduceat(mass, cuts[:-1]))[:, None]
+    exponent = np.frexp(max(-values[0], values[-1]))[1]
+    values, mass = shortened(np.ldexp(values, -exponent, out=values), mass, k)
+    means, _ = run_means(values, mass, _optimal_cuts(values, mass, k, progress))
+    return np.ldexp(means, exponent)[:, None]
 
 
 def _distinct(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """The sorted values that have any weight, and the weight of each."""
     if weights is None:
-        values, mass = np.unique(column, return_counts=True)
+        values, mass = np.sort(column), np.ones(len(column))
+        if (values[1:] == values[:-1]).any():
+            values, mass = np.unique(values, return_counts=True)
     else:
         values, places = np.unique(column[weights > 0], return_inverse=True)
         mass = np.bincount(places, weights[weights > 0] / weights.max())
-    return values.astype(np.float64), mass.astype(np.float64)
+    return values.astype(np.float64, copy=False), mass.astype(np.float64, copy=False)
 
 
 def _optimal_cuts(values: Floats, mass: Floats, k: int, progress: Progress) -> Ints:

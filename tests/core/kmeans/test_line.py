@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from service.core.kmeans import line
 from service.core.kmeans.fit import kmeans
 
 
@@ -46,3 +47,22 @@ def test_the_cost_is_that_of_the_full_table(column, n, k, is_weighted):
 def test_a_long_even_line_is_cut_into_equal_runs():
     found = kmeans(np.arange(100_000.0)[:, None], 999)
     assert sorted(set(np.bincount(found.labels))) == [100, 101]
+
+
+@pytest.mark.parametrize("column", COLUMNS.values(), ids=COLUMNS)
+@pytest.mark.parametrize("k", [1, 2, 3, 8, 32])
+def test_merging_the_uncut_stretches_of_a_long_column_keeps_its_optimum(column, k, monkeypatch):
+    rng = np.random.default_rng(k)
+    x = (column(rng, 30_000) + rng.normal(0, 0.1, 30_000))[:, None]
+    weights = rng.lognormal(0, 2, len(x)) if k % 2 else None
+    merged = kmeans(x, k, weights=weights, effort="fast")
+    monkeypatch.setattr(line, "shortened", lambda values, mass, _: (values, mass))
+    whole = kmeans(x, k, weights=weights, effort="fast")
+    assert merged.cost == pytest.approx(whole.cost, rel=1e-12)
+
+
+def test_most_of_a_long_column_is_merged():
+    values = np.sort(np.random.default_rng(0).normal(size=100_000))
+    fewer, mass = line.shortened(values, np.ones(len(values)), 4)
+    assert len(fewer) < len(values) / 5
+    assert (mass.sum(), fewer @ mass) == pytest.approx((len(values), values.sum()))
