@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from service.algorithms.spec import Spec
+from service.algorithms.specs import assign
 
 _MODULES = [
     "kmeans",
@@ -21,10 +22,9 @@ _MODULES = [
     "evaluate",
     "hdbscan",
     "diagnose",
-    "assign",
 ]
 
 _SPECS: list[Spec[Any]] = [import_module(f"{__package__}.specs.{name}").SPEC for name in _MODULES]
 
-CATALOG = {spec.name: spec for spec in _SPECS}
 KINDS = {kind.name: kind for spec in _SPECS for kind in spec.kinds}
+CATALOG = {spec.name: spec for spec in [*_SPECS, assign.spec_for(KINDS)]}

@@ -30,7 +30,8 @@ def _nearest_center(state: State, features: Features) -> dict[str, Floats]:
     from service.core.kmeans.nearest import nearest_centers
 
     nearest = nearest_centers(features.x, state["centers"])
-    return {"labels": nearest.labels, "distances": np.sqrt(nearest.squared_distances)}
+    distances = np.sqrt(nearest.squared_distances, out=nearest.squared_distances)
+    return {"labels": nearest.labels, "distances": distances}
 
 
 CENTERS = ModelKind("centers", _nearest_center)

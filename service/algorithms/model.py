@@ -47,7 +47,7 @@ class Model:
 
     Besides the result's arrays, `tensors` may hold `numbering` (the caller's number for each of
     the fit's clusters), `dropped_rows`, `leaf_names` (JSON, as bytes) and the kind's `state.*`.
-    Covariances are held in a compact layout where they have one, and written out when asked for.
+    Covariances and labels are held compactly, and written out when asked for.
     """
 
     header: Header
@@ -132,8 +132,7 @@ class Model:
     def array(self, name: str) -> Floats:
         """One of the result's arrays, whole."""
         self.layout(name)
-        stored = self.tensors[name]
-        return as_matrices(stored) if ROLES[name].holds == "covariances" else stored
+        return self._served(name, self.tensors[name])
 
     def array_page(self, name: str, offset: int = 0, limit: int | None = None) -> dict[str, Any]:
         """An `ArrayPage` of up to `limit` entries along the first axis."""
@@ -176,7 +175,12 @@ class Model:
             stored = self.tensors.entries(name, start, stop)
         else:
             stored = self.tensors[name][start:stop]
-        return as_matrices(stored) if role.holds == "covariances" else stored
+        return self._served(name, stored)
+
+    def _served(self, name: str, stored: Floats) -> Floats:
+        if ROLES[name].holds == "covariances":
+            return as_matrices(stored)
+        return stored.astype(self.header.arrays[name]["dtype"], copy=False)
 
 
 class _StoredTensors(Mapping[str, Floats]):

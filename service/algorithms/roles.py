@@ -1,15 +1,20 @@
 """What each result array means, so that one step can put any of them in the caller's terms."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from service.contract.problem import ProblemError
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.covariances import rescaled
+from service.core.runtime import parallel
 from service.tables.features.preparation import Preparation
+
+_BLOCK_VALUES = 2**16
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +26,12 @@ class Role:
     holds: Literal["numbers", "labels", "codes", "rows", "points", "covariances"] = "numbers"
     inline: bool = True  # given in the job itself, and not only by URL
 
-    def served_shape(self, stored: Floats) -> list[int]:
-        """Covariances are served as matrices, however they are stored."""
+    def layout(self, stored: Floats) -> dict[str, Any]:
+        """The shape and type that are served. Covariances and labels are stored more compactly."""
         shape = list(stored.shape)
-        return [*shape[:-2], shape[-1], shape[-1]] if self.holds == "covariances" else shape
+        if self.holds == "covariances":
+            shape[-2] = shape[-1]
+        return {"shape": shape, "dtype": "int32" if self.holds == "labels" else stored.dtype.name}
 
 
 ROLES = {
@@ -86,9 +93,11 @@ class Frame:
             if role.cluster_axis is not None:
                 array = array.take(np.argsort(self.numbering), axis=role.cluster_axis)
             if role.holds == "labels":
-                array = renumber(array, self.numbering)
+                array = renumber(
+                    array, self.numbering, np.min_scalar_type(-1 - len(self.numbering))
+                )
             if role.holds == "codes":
-                array = renumber(array, self.numbering).astype(array.dtype)
+                array = renumber(array, self.numbering, array.dtype)
         if role.holds == "rows" and self.kept_rows is not None:
             array = self.kept_rows[array]
         if role.holds in ("points", "covariances"):
@@ -116,17 +125,28 @@ class Frame:
         return restored
 
 
-def renumber(labels: Ints, numbering: Ints) -> Ints:
+def renumber(labels: Ints, numbering: Ints, dtype: DTypeLike = np.int32) -> Ints:
     """Replace each label by its number. -1 stays."""
-    return np.append(numbering, -1).astype(np.int32).take(labels)
+    numbers, renumbered = np.append(numbering, -1).astype(dtype), np.empty(labels.shape, dtype)
+    parallel.map_blocks(  # `take` widens its indices first, so a block should fit in the cache.
+        lambda start, stop: numbers.take(
+            labels[start:stop], out=renumbered[start:stop], mode="wrap"
+        ),
+        len(labels),
+        max(1, _BLOCK_VALUES // math.prod(labels.shape[1:])),
+        max_blocks=1024,
+    )
+    return renumbered
 
 
 def _spread(array: Floats, kept_rows: Ints, row_count: int) -> Floats:
     """Put each kept row's entry in its place, and -1 or NaN in those of dropped rows."""
-    shape = (row_count, *array.shape[1:])
-    if array.dtype.kind == "f":
-        spread = np.full(shape, np.nan, array.dtype)
-    else:
-        spread = np.full(shape, -1, np.promote_types(array.dtype, np.int8))
-    spread[kept_rows] = array
+    spread = np.empty((row_count, *array.shape[1:]), np.promote_types(array.dtype, np.int8))
+
+    def place(start: int, stop: int) -> None:
+        spread[start:stop] = np.nan if array.dtype.kind == "f" else -1
+        first, last = kept_rows.searchsorted([start, stop])
+        spread[kept_rows[first:last]] = array[first:last]
+
+    parallel.map_blocks(place, row_count, _BLOCK_VALUES)
     return spread

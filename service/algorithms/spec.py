@@ -89,6 +89,7 @@ class Fit:
     state: dict[str, Floats] = field(default_factory=dict)  # for `kind`; stored untouched
     warnings: list[Notice] = field(default_factory=list)
     keep_order: bool = False  # the caller chose the clusters' order
+    numbering: Ints | None = None  # each cluster's number, where an earlier job has fixed it
     centers_are_means: bool = False  # spares the description a pass over the rows
     means: Floats | None = None  # likewise, where they differ from the centres
     distances_describe: bool = True  # False where they cannot compare the clusters' spreads

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from service.algorithms.catalog import KINDS
+from service.algorithms.common.predicting import kind_name
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
 from service.algorithms.roles import Frame, renumber
@@ -26,22 +27,7 @@ MOST_PREDICTED_VALUES = 2**24
 
 def kind_of(model: Model) -> ModelKind:
     """How the model places new rows; a problem that says what can, if it cannot."""
-    if model.header.kind is None:
-        raise ProblemError(
-            "cannot_predict",
-            f"This {model.header.algorithm} job has no rule for placing new rows. "
-            + _way_to_predict(model),
-        )
-    return KINDS[model.header.kind]
-
-
-def _way_to_predict(model: Model) -> str:
-    if model.preparation.encoding == "distances":
-        return "It was given only distances. Upload the rows themselves, and fit kmedoids to them."
-    if model.preparation.encoding != "numeric":
-        return "Fit kmedoids, which predicts under any metric."
-    by_normals = ", or run mvn with its job_id to keep its clusters" if model.has("labels") else ""
-    return f"Fit a model that has one, such as kmeans, kmedoids or gaussian-mixture{by_normals}."
+    return KINDS[kind_name(model)]
 
 
 def predict(model: Model, rows: InlineRows) -> dict[str, Any]:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.runtime.compiler import kernel
+from service.core.clusters import map_labels, private_full
+from service.core.runtime import parallel
+from service.core.runtime.compiler import lean_kernel
 
 _SAMPLE_VALUES = 2**16
 _SAMPLE_LEAST_ROWS = 256
-_GOLDEN = 0.6180339887498949
+_BLOCK_VALUES = 2**18
+_GOLDEN = 0x9E3779B9  # the golden ratio's fraction, in 32 bits
 _ROUNDING = 1e-11
 
 
@@ -28,17 +31,21 @@ def summarize_distances(
     """
     slots = np.full(len(sizes), -1, np.int32)
     slots[chosen] = np.arange(len(chosen))
-    squares, nearest = np.zeros(len(chosen)), np.full((len(chosen), count), -1)
+    labels = labels.astype(np.int32, copy=False)
     distances = np.zeros(len(labels)) if distances is None else np.asarray(distances, np.float64)
-    _rank_rows(
-        labels.astype(np.int32, copy=False),
-        distances,
-        slots,
-        squares,
-        nearest,
-        np.full(nearest.shape, np.inf),
-    )
-    return np.sqrt(squares / sizes[chosen]), nearest
+
+    def rank(start: int, stop: int) -> tuple[Floats, Ints, Floats]:
+        squares = private_full((len(chosen),), 0.0)
+        nearest, least = np.full((len(chosen), count), -1), np.full((len(chosen), count), np.nan)
+        _rank_rows(labels, distances, start, stop, slots, squares, nearest, least)
+        return squares, nearest, least
+
+    squares, nearest, least = zip(*map_labels(rank, len(labels), len(chosen)), strict=True)
+    typical = nearest[0]
+    if len(nearest) > 1:
+        order = np.hstack(least).argsort(kind="stable")[:, :count]
+        typical = np.take_along_axis(np.hstack(nearest), order, axis=1)
+    return np.sqrt(sum(squares) / sizes[chosen]), typical
 
 
 def pool_others(labels: Ints, sizes: Ints, chosen: Ints) -> tuple[Ints, Ints]:
@@ -59,26 +66,40 @@ def contrast(x: Floats, labels: Ints, means: Floats, sizes: Ints) -> Contrast:
     total = np.maximum(weights @ is_known, 1)
     overall = weights @ np.where(is_known, means, 0) / total
     gaps = np.where(is_known, means - overall, 0)
-
-    step = max(1, len(x) // max(_SAMPLE_VALUES // x.shape[1], _SAMPLE_LEAST_ROWS))
-    squares, counts = np.zeros((2, x.shape[1]))
-    _add_squares(x, labels.astype(np.int32, copy=False), step, means, squares, counts)
-    spread = np.sqrt(weights @ gaps**2 / total + squares / np.maximum(counts, 1))
+    within = _variance_within(x, labels.astype(np.int32, copy=False), means)
+    spread = np.sqrt(weights @ gaps**2 / total + within)
     varies = spread > _ROUNDING * np.abs(overall)  # A constant column's means differ by rounding.
-    return Contrast(overall, spread * varies, gaps / np.where(varies, spread, np.inf))
+    gaps /= np.where(varies, spread, np.inf)
+    return Contrast(overall, spread * varies, gaps)
 
 
-@kernel
+def _variance_within(x: Floats, labels: Ints, means: Floats) -> Floats:
+    n, d = x.shape
+    step = max(1, n // max(_SAMPLE_VALUES // d, _SAMPLE_LEAST_ROWS))
+
+    def add_up(start: int, stop: int) -> Floats:
+        totals = np.zeros((2, d))
+        _add_squares(x, labels, start, stop, step, means, totals[0], totals[1])
+        return totals
+
+    totals = parallel.map_blocks(add_up, n // step, _BLOCK_VALUES // d + 1)
+    squares, counts = sum(totals, np.zeros((2, d)))
+    variance: Floats = squares / np.maximum(counts, 1)
+    return variance
+
+
+@lean_kernel
 def _add_squares(
-    x: Floats, labels: Ints, step: int, means: Floats, squares: Floats, counts: Floats
-) -> None:
+    x: Floats, labels: Ints, start: int, stop: int, step: int,
+    means: Floats, squares: Floats, counts: Floats,
+) -> None:  # fmt: skip
     """Per column, sum and count rows' squared gaps from their cluster's mean.
 
-    One row of each `step` is taken. Its place moves by the golden ratio, which cannot fall in with
-    a period in the data.
+    One row is taken from each stretch of `step`, from stretch `start` to `stop`. Its place moves by
+    the golden ratio, which cannot fall in with a period in the data.
     """
-    for stretch in range(len(x) // step):
-        row = stretch * step + int(stretch * _GOLDEN % 1 * step)
+    for stretch in range(start, stop):
+        row = stretch * step + ((stretch * _GOLDEN & 0xFFFFFFFF) * step >> 32)
         label = labels[row]
         if label >= 0:
             for column in range(x.shape[1]):
@@ -87,20 +108,24 @@ def _add_squares(
                 counts[column] += gap == gap
 
 
-@kernel
+@lean_kernel
 def _rank_rows(
-    labels: Ints, distances: Floats, slots: Ints, squares: Floats, nearest: Ints, least: Floats
-) -> None:
-    """Per slot, sum the squared distances and keep the nearest rows, by insertion sort."""
+    labels: Ints, distances: Floats, start: int, stop: int,
+    slots: Ints, squares: Floats, nearest: Ints, least: Floats,
+) -> None:  # fmt: skip
+    """Per slot, sum the squared distances and keep the nearest rows, by insertion sort.
+
+    `least` has the distances of `nearest`, and NaN where a place is still free.
+    """
     last = nearest.shape[1] - 1
-    for row in range(len(labels)):
-        if labels[row] < 0 or slots[labels[row]] < 0:
+    for row in range(np.uintp(start), np.uintp(stop)):
+        if labels[row] < 0 or slots[np.uintp(labels[row])] < 0:
             continue
-        slot, distance = slots[labels[row]], distances[row]
+        slot, distance = np.uintp(slots[np.uintp(labels[row])]), distances[row]
         squares[slot] += distance * distance
-        if distance < least[slot, last] or nearest[slot, last] < 0:
+        if not distance >= least[slot, np.uintp(last)]:
             place = last
-            while place > 0 and (distance < least[slot, place - 1] or nearest[slot, place - 1] < 0):
+            while place > 0 and not distance >= least[slot, place - 1]:
                 least[slot, place] = least[slot, place - 1]
                 nearest[slot, place] = nearest[slot, place - 1]
                 place -= 1

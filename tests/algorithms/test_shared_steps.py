@@ -175,25 +175,56 @@ def test_the_largest_of_very_many_clusters_are_described_against_all_rows(job):
     assert trait["deviations"] == pytest.approx((2000.25 - x.mean()) / x.std())
 
 
+@pytest.fixture(params=["side by side", "in turn"])
+def cut_up(request, monkeypatch):
+    """Call it, and `assign` works in pieces of a few rows."""
+    sizes = {"_CACHED_VALUES": 40, "_LEAST_SHARED_VALUES": 0, "_SECONDS_PER_PIECE": 1e-12}
+    sizes["_QUICK_SECONDS_PER_VALUE"] = 1 if request.param == "side by side" else 0
+    return lambda: [monkeypatch.setattr(assign, *size) for size in sizes.items()]
+
+
 @pytest.mark.parametrize("route", ["kmeans", "gaussian-mixture", "quantize", "kmedoids"])
-def test_a_long_assignment_tells_its_progress_and_gives_the_same(job, route, monkeypatch, tmp_path):
-    rows = groups((0, 40), (9, 33))
+def test_a_long_assignment_tells_its_progress_and_gives_the_same(job, route, cut_up, tmp_path):
+    rows = groups((0, 33), (9, 40))
     source, parameters = job(route, data=rows, k=2), assign.AssignParameters(job_id="j", data=rows)
     whole, told = job("assign", data=rows, job_id=source), []
-    monkeypatch.setattr(assign, "_SECONDS_PER_PIECE", 1e-12)
-    table, limits = inline_table(parameters), Limits(sys.maxsize)
-    pieces = run(assign.SPEC, parameters, table, {"job_id": source}, tmp_path, limits, told.append)
+    cut_up()
+    table, limits, spec = inline_table(parameters), Limits(sys.maxsize), CATALOG["assign"]
+    pieces = run(spec, parameters, table, {"job_id": source}, tmp_path, limits, told.append)
     assert len(told) > 10
     assert told == sorted(told)
+    assert pieces.array("labels").tolist() == source.array("labels").tolist()
     for name in whole.header.arrays:
         np.testing.assert_allclose(pieces.array(name), whole.array(name), atol=1e-12)
+    means = [c["distinguishing_features"][0]["mean"] for c in pieces.header.members["clusters"]]
+    assert means == [9, 0]
 
 
-def test_a_long_assignment_names_the_row_that_it_cannot_place(job, monkeypatch):
+def test_a_long_assignment_names_the_rows_that_it_cannot_place(job, cut_up):
     source = job("kmeans", data=groups((1, 5), (9, 5)), k=2, metric="cosine")
-    monkeypatch.setattr(assign, "_SECONDS_PER_PIECE", 1e-12)
-    with pytest.raises(ProblemError, match="row 7"):
-        job("assign", data=groups((1, 7), (0, 1), (9, 2)), job_id=source)
+    cut_up()
+    with pytest.raises(ProblemError, match=r"rows 7\D+17"):
+        job("assign", data=groups((1, 7), (0, 1), (9, 9), (0, 1)), job_id=source)
+
+
+def test_assign_keeps_the_names_of_clusters_that_were_renumbered(job):
+    source = job("kmeans", records=PEOPLE, initial_label_column="town", missing="drop")
+    placed = job("assign", records=PEOPLE, job_id=source)
+    assert placed.header.members["cluster_names"] == source.header.members["cluster_names"]
+    assert placed.header.members["clusters"] == source.header.members["clusters"]
+
+
+def test_assign_answers_even_if_every_row_is_dropped(job):
+    source = job("kmeans", records=PEOPLE, k=2, missing="drop")
+    placed = job("assign", records=PEOPLE[2:3], job_id=source)
+    assert (placed.array("labels").tolist(), placed.array("sizes").tolist()) == ([-1], [0, 0])
+
+
+@pytest.mark.parametrize("k", [127, 128, 129])
+def test_labels_are_served_as_int32_however_they_are_stored(job, k):
+    model = job("threshold", data=[[float(row)] for row in [0, *range(k)]], max_distance=0.5)
+    for labels in (model.array("labels"), model.array_page("labels")["values"]):
+        assert (labels.dtype, labels.tolist()) == (np.int32, [0, *range(k)])
 
 
 def test_a_model_in_a_newer_format_is_refused(tmp_path):

@@ -3,15 +3,18 @@
 import numpy as np
 import pytest
 
+from service.core import clusters
 from service.core.clusters import cluster_means, count_clusters, distances_from
 from service.core.traits import contrast, pool_others, summarize_distances
 
 K = 5
 
 
-@pytest.fixture
-def labelled():
+@pytest.fixture(params=["one block", "several blocks"])
+def labelled(request, monkeypatch):
     """Rows with noise among them, an empty cluster 3, and a cluster 4 of two rows."""
+    if request.param == "several blocks":
+        monkeypatch.setattr(clusters, "_BLOCK_VALUES", 16)
     random = np.random.default_rng(0)
     labels = random.integers(-1, 3, 300).astype(np.int32)
     labels[[7, 200]] = 4
@@ -30,7 +33,7 @@ def test_a_census_has_sizes_weights_and_first_rows(labelled):
 
 def test_means_skip_gaps_and_an_empty_cluster_has_none(labelled):
     x, labels = labelled
-    x[::9, 2] = np.nan
+    x[::9, 2] = x[1::9, 10] = np.nan
     means = cluster_means(x, labels, K)
     for label in (0, 1, 2, 4):
         np.testing.assert_allclose(means[label], np.nanmean(x[labels == label], axis=0))

@@ -1,19 +1,28 @@
 """`assign`: predict for a whole dataset, as a job."""
 
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from service.algorithms.common.predicting import kind_name
+from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
-from service.algorithms.roles import Frame
 from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Ints
 from service.core.errors import UnusableDataError
 from service.core.progress import Progress
+from service.core.tally import tally
 from service.tables.features.preparation import Features
 
+_CACHED_VALUES = 2**20  # A piece of this size is still in the cache once it has been labelled.
+_LEAST_SHARED_VALUES = 2**17
+_QUICK_SECONDS_PER_VALUE = 1e-8  # Beside a slower rule, reading the rows again costs little.
 _MOST_PIECES = 50
 _SECONDS_PER_PIECE = 2.0
 
@@ -28,10 +37,8 @@ class AssignParameters(JobParameters):
 
 
 def check(shape: Shape, parameters: AssignParameters) -> AssignParameters:
-    from service.algorithms.usage import kind_of
-
     source = shape.sources["job_id"]
-    kind_of(source)
+    kind_name(source)
     fixed = {name: source.header.parameters[name] for name in _FIXED_BY_THE_MODEL}
     for name, value in fixed.items():
         if getattr(parameters, name) not in (value, AssignParameters.model_fields[name].default):
@@ -45,7 +52,7 @@ def check(shape: Shape, parameters: AssignParameters) -> AssignParameters:
 def estimate(shape: Shape, _: AssignParameters) -> Estimate:
     source = shape.sources["job_id"]
     k = source.header.members.get("k", 1)
-    per_row = 32 + (24 * k if source.has("memberships") else 0)
+    per_row = 16 + (24 * k if source.has("memberships") else 0)
     if source.has("codes"):
         per_row += 8 * source.header.arrays["codes"]["shape"][1]
     return Estimate(
@@ -64,50 +71,105 @@ def _seconds(source: Model, rows: int, width: int) -> float:
     return rows * width * (work_per_value * 1e-10 + 2e-9)
 
 
-def fit(inputs: Inputs, _: AssignParameters, progress: Progress) -> Fit:
-    source = inputs.sources["job_id"]
-    placed = _place_in_pieces(source, inputs.features, progress)
-    numbered = Frame(source.preparation, len(inputs.x), None, source.numbering).present(placed)
-    carried = source.header.members.keys() & {"k", "cluster_names"}
-    return Fit(numbered | {name: source.header.members[name] for name in carried}, keep_order=True)
+class _Placement:
+    """The arrays that a rule gives for all rows, filled in by pieces from any thread."""
 
+    def __init__(
+        self,
+        predict: Callable[[Features], dict[str, Floats]],
+        features: Features,
+        progress: Progress,
+    ) -> None:
+        self._predict, self._features = predict, features
+        self._advance = tally(progress, len(features.x))
+        self._lock = threading.Lock()
+        self._arrays: dict[str, Floats] = {}
+        self._refusals: dict[int, UnusableDataError] = {}  # by the first row of their piece
 
-def _place_in_pieces(source: Model, features: Features, progress: Progress) -> dict[str, Floats]:
-    """A long job is cut up, so that its progress can be told."""
-    from service.algorithms.usage import kind_of
-
-    predict, rows = kind_of(source).predict, len(features.x)
-    pieces = min(_MOST_PIECES, int(_seconds(source, *features.x.shape) / _SECONDS_PER_PIECE))
-    if pieces < 2:
-        return predict(source.state, features)
-    placed: dict[str, Floats] = {}
-    for start in range(0, rows, step := -(-rows // pieces)):
-        piece = replace(features, x=features.x[start : start + step], rows=None)
+    def place(self, start: int, stop: int) -> dict[str, Floats]:
+        """Place some rows, and return their part of each array; nothing if they are refused."""
+        x = self._features.x
         try:
-            found = predict(source.state, piece)
+            found = self._predict(replace(self._features, x=x[start:stop], rows=None))
         except UnusableDataError as error:
-            error.rows = [start + row for row in error.rows]
-            raise
-        placed = placed or {n: np.empty((rows, *a.shape[1:]), a.dtype) for n, a in found.items()}
-        for name, array in found.items():
-            placed[name][start : start + step] = array
-        progress(min(1, (start + step) / rows))
-    return placed
+            self._refusals[start] = error
+            return {}
+        if stop - start == len(x):
+            self._arrays = found
+            return found
+        with self._lock:
+            self._arrays = self._arrays or {
+                name: np.empty((len(x), *part.shape[1:]), part.dtype)
+                for name, part in found.items()
+            }
+        for name, part in found.items():
+            self._arrays[name][start:stop] = part
+        self._advance(stop - start)
+        return found
+
+    def label(self, start: int, stop: int) -> Ints:
+        """Place some rows, and return their labels."""
+        found = self.place(start, stop)
+        return found["labels"] if found else np.full(stop - start, -1, np.int32)
+
+    def arrays(self) -> dict[str, Floats]:
+        """The whole arrays; or the first refusal, with the rows of all that are like it."""
+        if not self._refusals:
+            return self._arrays
+        first = self._refusals[min(self._refusals)]
+        first.rows = [
+            start + row
+            for start, error in sorted(self._refusals.items())
+            if error.code == first.code
+            for row in error.rows
+        ]
+        raise first
 
 
-SPEC = Spec(
-    name="assign",
-    summary="Place a dataset's rows with an earlier job's model",
-    description=(
-        "`predict` for a whole dataset. The rows are prepared as the earlier job prepared its own, "
-        "matched by column name, and the clusters keep that job's numbers. Use it to cluster once "
-        "and classify from then on."
-    ),
-    parameters=AssignParameters,
-    examples={"new_rows": {"job_id": "JOB_ID", "data": [[1.0, 1.5], [8.5, 9.0]]}},
-    trials=(Trial({"job_id": "source"}),),
-    check=check,
-    estimate=estimate,
-    fit=fit,
-    reuses_preparation=True,
-)
+def fit(
+    kinds: Mapping[str, ModelKind], inputs: Inputs, _: AssignParameters, progress: Progress
+) -> Fit:
+    from service.core.clusters import means_while_labelling
+
+    source, (n, d) = inputs.sources["job_id"], inputs.x.shape
+    predict = partial(kinds[kind_name(source)].predict, source.state)
+    placement, means = _Placement(predict, inputs.features, progress), None
+    is_quick = _seconds(source, n, d) < _QUICK_SECONDS_PER_VALUE * n * d
+    if is_quick and source.numbering is not None and source.preparation.encoding == "numeric":
+        pieces = 2 * -(-n * (d + 8) // (2 * _CACHED_VALUES)) if n * d > _LEAST_SHARED_VALUES else 1
+        k = len(source.numbering)
+        means = means_while_labelling(inputs.x, k, placement.label, -(-n // pieces))
+    else:  # The rule uses all threads, and a long job is cut up only to tell its progress.
+        pieces = int(np.clip(_seconds(source, n, d) / _SECONDS_PER_PIECE, 1, _MOST_PIECES))
+        for start in range(0, max(n, 1), step := max(1, -(-n // pieces))):
+            placement.place(start, min(start + step, n))
+    return Fit(placement.arrays() | _carried(source), means=means, numbering=source.numbering)
+
+
+def _carried(source: Model) -> dict[str, Any]:
+    """The source's members that hold for any rows, with the clusters in its fit's order."""
+    members = source.header.members
+    carried = {"k": members["k"]} if "k" in members else {}
+    if (names := members.get("cluster_names")) and source.numbering is not None:
+        carried["cluster_names"] = [names[number] for number in source.numbering]
+    return carried
+
+
+def spec_for(kinds: Mapping[str, ModelKind]) -> Spec[AssignParameters]:
+    """The route, for the kinds of model that the other routes make."""
+    return Spec(
+        name="assign",
+        summary="Place a dataset's rows with an earlier job's model",
+        description=(
+            "`predict` for a whole dataset. The rows are prepared as the earlier job prepared its "
+            "own, matched by column name, and the clusters keep that job's numbers. Use it to "
+            "cluster once and classify from then on."
+        ),
+        parameters=AssignParameters,
+        examples={"new_rows": {"job_id": "JOB_ID", "data": [[1.0, 1.5], [8.5, 9.0]]}},
+        trials=(Trial({"job_id": "source"}),),
+        check=check,
+        estimate=estimate,
+        fit=partial(fit, kinds),
+        reuses_preparation=True,
+    )

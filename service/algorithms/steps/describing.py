@@ -1,5 +1,6 @@
 """Describe each cluster: its size, spread, distinguishing features and typical rows."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,21 +46,23 @@ def describe_clusters(
     spreads, typical = summarize_distances(labels, distances, described, sizes, _TYPICAL_ROWS)
     found = typical[typical >= 0]
     found = found if features.rows is None else features.rows[found]
-    names, numbers = iter(inputs.table.row_names(id_column, found)), iter(found.tolist())
+    names, numbers = inputs.table.row_names(id_column, found), found.tolist()
+    ends = np.minimum(sizes[described], _TYPICAL_ROWS).cumsum().tolist()
     clusters = [
         {
             "label": label,
             "size": size,
             "spread": None if distances is None else spread,
             "distinguishing_features": its_traits,
-            "typical_rows": [next(names) for _ in range(min(size, _TYPICAL_ROWS))],
-            "typical_row_numbers": [next(numbers) for _ in range(min(size, _TYPICAL_ROWS))],
+            "typical_rows": names[start:end],
+            "typical_row_numbers": numbers[start:end],
         }
-        for label, size, spread, its_traits in zip(
+        for label, size, spread, its_traits, (start, end) in zip(
             numbering[described].tolist(),
             sizes[described].tolist(),
             spreads.tolist(),
             traits,
+            pairwise([0, *ends]),
             strict=True,
         )
     ]
@@ -92,19 +95,18 @@ def _traits(
     strongest = np.empty((min(_TRAITS, len(overall)), len(means)), np.intp)
     for features in strongest:
         strength[each, strength.argmax(axis=1, out=features)] = -1
-    scale, offset = preparation.scale[strongest], preparation.offset[strongest]
-    picked = (
-        strongest,
-        means[each, strongest] * scale + offset,
-        overall[strongest] * scale + offset,
-        gaps[each, strongest],
-    )
-    names = preparation.features
-    return [
-        [
-            {"feature": names[feature], "mean": mean, "overall_mean": usual, "deviations": gap}
-            for feature, mean, usual, gap in zip(*of_cluster, strict=True)
-            if abs(gap) >= _LEAST_DEVIATIONS
-        ]
-        for of_cluster in zip(*(values.T.tolist() for values in picked), strict=True)
+    is_telling = np.abs(gaps[each, strongest].T) >= _LEAST_DEVIATIONS
+    clusters, features = np.nonzero(is_telling)[0], strongest.T[is_telling]
+    scale, offset, names = preparation.scale, preparation.offset, preparation.features
+    traits = [
+        {"feature": names[feature], "mean": mean, "overall_mean": usual, "deviations": gap}
+        for feature, mean, usual, gap in zip(
+            features.tolist(),
+            (means[clusters, features] * scale[features] + offset[features]).tolist(),
+            (overall * scale + offset)[features].tolist(),
+            gaps[clusters, features].tolist(),
+            strict=True,
+        )
     ]
+    ends = is_telling.sum(axis=1).cumsum().tolist()
+    return [traits[start:end] for start, end in pairwise([0, *ends])]

@@ -40,10 +40,8 @@ def finish(
     hidden = Model.state_tensors(fit.state)
     if numbering is not None:
         hidden["numbering"] = numbering
-    if features.rows is not None:
-        is_dropped = np.ones(frame.row_count, bool)
-        is_dropped[features.rows] = False
-        hidden["dropped_rows"] = np.flatnonzero(is_dropped)
+    if features.dropped_rows is not None:
+        hidden["dropped_rows"] = features.dropped_rows
     if "dendrogram" in arrays and not fit.tree_of_clusters:
         if features.rows is not None:
             arrays["leaf_rows"] = features.rows
@@ -60,10 +58,7 @@ def finish(
         tree_of_clusters=fit.tree_of_clusters,
         preparation=features.preparation.to_json(),
         members={"features": features.preparation.features, **members},
-        arrays={
-            name: {"shape": ROLES[name].served_shape(array), "dtype": array.dtype.name}
-            for name, array in arrays.items()
-        },
+        arrays={name: ROLES[name].layout(array) for name, array in arrays.items()},
         warnings=[warning.model_dump() for warning in fit.warnings],
     )
     return Model(header, arrays | hidden)
@@ -81,7 +76,9 @@ def _number_clusters(fit: Fit, inputs: Inputs, requested_k: int | None) -> tuple
         message += "too few distinct rows for more. Ask for fewer clusters."
         fit = replace(fit, warnings=[*fit.warnings, Notice(code="fewer_clusters", message=message)])
 
-    numbering = np.arange(k, dtype=np.int32) if fit.keep_order else census.largest_first()
+    numbering = fit.numbering
+    if numbering is None:
+        numbering = np.arange(k, dtype=np.int32) if fit.keep_order else census.largest_first()
     if (earlier := inputs.sources.get("match_job_id")) is None:
         return fit, numbering
     match = match_clusters(

@@ -14,13 +14,13 @@ from service.tables.statistics import Statistics, column_quantiles
 
 def kept_rows(
     encoder: Encoder, policy: MissingPolicy, encoding: Encoding, id_column: str | None
-) -> tuple[Array | None, list[Notice]]:
-    """The rows that the policy keeps, or None for all, and what to tell the caller."""
+) -> tuple[Array | None, Array | None, list[Notice]]:
+    """The rows that the policy keeps and drops, or None if it keeps all, and what to tell."""
     if not encoder.has_gaps:
-        return None, []
+        return None, None, []
     gaps, features, columns = _count_gaps(encoder)
     if not columns:
-        return None, []
+        return None, None, []
     table, fills = encoder.table, policy in ("mean", "median") and encoding != "bits"
     if fills:
         dropped, reason = gaps * 2 > features, "over half of the features are missing"
@@ -36,15 +36,17 @@ def kept_rows(
             + MISSING_CHOICES,
         )
     warnings = []
-    if dropped.any():
-        place = table.describe_rows(id_column, np.flatnonzero(dropped))
+    if len(dropped_rows := np.flatnonzero(dropped)):
+        place = table.describe_rows(id_column, dropped_rows)
         message = f"Left out and labelled -1, because {reason}: {place}."
         warnings.append(Notice(code="rows_dropped", message=message))
     if fills and len(filled := np.flatnonzero((gaps > 0) & ~dropped)):
         place = table.describe_rows(id_column, filled)
         message = f"Missing values were filled in with their column's {policy} in {place}."
         warnings.append(Notice(code="values_filled", message=message))
-    return (np.flatnonzero(~dropped) if dropped.any() else None), warnings
+    if not len(dropped_rows):
+        return None, None, warnings
+    return np.flatnonzero(~dropped), dropped_rows, warnings
 
 
 def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:

@@ -139,11 +139,11 @@ class Preparation:
         if self.encoding == "distances":
             return Features(table.matrix, None, self, [])
         encoder = Encoder(self.recipe, table, Markers(self.missing_values))
-        rows, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
+        rows, dropped, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
         x = self.transform(encoder, rows, scratch)
         if self.encoding == "numeric":
             _check_range(x, self, table, rows)
-        return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column))
+        return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column), dropped)
 
     def sample(self, table: Table, rows: Array | None) -> Array:
         """The features of some rows that were kept, or of all, without reading the others."""
@@ -184,6 +184,8 @@ class Features:
     preparation: Preparation
     warnings: list[Notice]
     """What the rows showed; the plan has the warnings that the summary showed."""
+    dropped_rows: Array | None = None
+    """The rest of the table's rows, where there is `rows`."""
 
 
 def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
@@ -192,7 +194,7 @@ def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
     if plan.encoding == "distances":
         return Features(table.matrix, None, preparation, [])
     encoder = Encoder(preparation.recipe, table, Markers())
-    rows, warnings = kept_rows(encoder, plan.missing, plan.encoding, plan.id_column)
+    rows, dropped, warnings = kept_rows(encoder, plan.missing, plan.encoding, plan.id_column)
     if rows is not None and not len(rows):
         raise ProblemError(
             "missing_values",
@@ -214,7 +216,7 @@ def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
         x = preparation.transform(encoder, rows, scratch)
         if plan.scale == "robust":
             _check_range(x, preparation, table, rows)
-    return Features(x, rows, preparation, warnings)
+    return Features(x, rows, preparation, warnings, dropped)
 
 
 def _statistics(x: Array, table: Table, weights: Array | None) -> Statistics:
