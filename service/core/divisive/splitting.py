@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.divisive.lookahead import best_for_two_levels
 from service.core.divisive.sizes import LARGE_AT_ONCE, SHARED_VALUES, sampling
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.labelling.direct import two_nearest
@@ -27,7 +28,7 @@ _MAJOR_SHARE = 0.5  # of all rows: a split so costly to get wrong looks ahead ho
 _MOST_STARTS = 8
 _SETTLING_ROWS = 4096
 _FEW_CLOSE_CALLS = 0.02
-_TOL = 2e-5
+_TOL = 3e-6
 _LOOKAHEAD = 12  # rows
 _COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
 
@@ -111,7 +112,7 @@ class Splitter:
         rows, weights = self._sample(node, origin, few)
         is_major = node.size > _MAJOR_SHARE * len(self._x)
         if looks_ahead and (is_major or node.size * (width + 6) > _LOOKING_WORK):
-            centers = _best_for_two_levels(rows, weights, starts)
+            centers = best_for_two_levels(rows, weights, starts, self._seed)
         else:
             centers = SmallFit(rows, weights, k).best_of(starts, 0.0 if few == node.size else 1e-4)
         some = max(_SETTLING_ROWS, 4 * few)
@@ -159,23 +160,6 @@ class Splitter:
                 children.append(Node(start, start + size, guide, mean, its_sums[_SQUARES]))
                 start += size
         return children
-
-
-def _best_for_two_levels(rows: Floats, weights: Floats, starts: Floats) -> Floats:
-    """The centres of the start that costs least once each of its clusters is split too.
-
-    The best split on its own may leave one child more groups than that can tell apart.
-    """
-    k, outcomes = starts.shape[1], []
-    for draws in starts:
-        fit = SmallFit(rows, weights, k)
-        centers = fit.best_of(draws[None], 1e-4)
-        parts = [fit.labels == label for label in range(len(centers))]
-        cost = sum(
-            SmallFit(rows[part], weights[part], k).seeded(draws, 1e-3).cost for part in parts
-        )
-        outcomes.append((cost, centers))
-    return min(outcomes, key=lambda outcome: outcome[0])[1]
 
 
 @lean_kernel

@@ -44,6 +44,7 @@ def optimal_centers(column: Floats, weights: Floats | None, k: int, progress: Pr
 
 def _distinct(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """The sorted values that have any weight, and the weight of each."""
+    mass: Floats
     if weights is None:
         values, mass = np.sort(column), np.ones(len(column))
         if (values[1:] == values[:-1]).any():

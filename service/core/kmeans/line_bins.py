@@ -73,7 +73,7 @@ def _explained_by_runs(points: Floats, mass: Floats) -> Floats:
         np.triu(np.tile(np.append(0, terms), (len(points) + 1, 1)), 1).cumsum(axis=1)
         for terms in (mass, mass * points)
     )
-    explained = run_sum * (run_sum / np.maximum(run_mass, np.finfo(float).tiny))
+    explained: Floats = run_sum * (run_sum / np.maximum(run_mass, np.finfo(float).tiny))
     explained[np.tri(len(explained), k=-1, dtype=bool)] = -np.inf
     return explained
 

@@ -136,3 +136,11 @@ def test_a_small_tree_chooses_its_first_split_with_the_next_in_mind():
     tables = [make_blobs(200, 16, centers=8, random_state=seed)[0] for seed in range(10)]
     greedy, wary = (sum(error_after_two_levels(x, on) for x in tables) for on in (False, True))
     assert wary < 0.9 * greedy
+
+
+def test_nine_leaves_usually_find_nine_groups():
+    found = 0
+    for seed in range(20):
+        x, groups = make_blobs(270, 16, centers=9, random_state=seed)
+        found += len(set(zip(groups, hierarchical_kmeans(x, 3, 2).labels, strict=True))) == 9
+    assert found >= 18
