@@ -30,17 +30,26 @@ class PeerProcess:
 
     def __init__(self) -> None:
         self._pool = None
+        self._start_seconds = 0.0
 
     def load(self, case: Case, peer: Peer, path: Path, parameters: dict) -> psutil.Process:
         """Read the data at `path`, and run the peer on a few of its rows to warm it."""
-        self._pool = self._pool or multiprocessing.get_context("spawn").Pool(1)
+        began, is_new = time.perf_counter(), not self._pool
+        self._pool = self._pool or multiprocessing.get_context("forkserver").Pool(1)
         job = cloudpickle.dumps((replace(case, request=None), peer, parameters))
-        return psutil.Process(self._pool.apply(_load, (job, path)))
+        process = psutil.Process(self._pool.apply(_load, (job, path)))
+        if is_new:
+            self._start_seconds = time.perf_counter() - began
+        return process
 
     def time(self, most_seconds: float | None) -> float | None:
-        """The seconds that one call takes, or None if it was stopped after `most_seconds`."""
+        """The seconds that one call takes, or None if it was stopped after `most_seconds`.
+
+        A peer that is slow to start, as one that compiles is, gets at least as long as that took.
+        """
+        limit = most_seconds and max(most_seconds, self._start_seconds)
         try:
-            return self._pool.apply_async(_call).get(most_seconds)
+            return self._pool.apply_async(_call).get(limit)
         except multiprocessing.TimeoutError:
             self.close()
             return None

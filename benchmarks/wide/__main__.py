@@ -1,6 +1,7 @@
 """Time every route and its surroundings, and rank the gaps: `python -m benchmarks.wide`."""
 
 import argparse
+import multiprocessing
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,6 +27,7 @@ from service.algorithms.catalog import CATALOG
 _USUAL_ROWS_AROUND_JOBS = 1_000_000
 _TIMEOUT_SECONDS = 60
 _NEIGHBORS = 3
+_PRELOADED = [__spec__.name, "sklearn.cluster", "sklearn.mixture"]  # peers are often restarted
 
 
 def main() -> None:
@@ -37,6 +39,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     free_blas()
+    multiprocessing.set_forkserver_preload(_PRELOADED)
 
     print(verdicts.HEADER)
     measurements: list[Measurement] = []
@@ -66,7 +69,7 @@ def main() -> None:
 def _measure(case: Case, *setting) -> Measurement:
     """Stop a peer once it has clearly lost, or later if it may yet find a better answer."""
     least = 10 if case.objective and not case.exact else 2
-    pace = Pace(range(1, 7), 0.1, 1, lambda ours: max(least, 2.5 * ours))
+    pace = Pace(range(3, 10), 0.1, 1, lambda ours: max(least, 2.5 * ours))
     try:
         return measure(case, *setting, pace)
     except UnablePeerError:

@@ -1,6 +1,10 @@
 """Judge measurements against the targets, and show them as Markdown."""
 
+import statistics
+from collections import defaultdict
+
 from benchmarks.measure import Measurement
+from benchmarks.wide.jobs import SMALL_ROWS
 
 _SMALL_SECONDS = 0.25  # a peer that is quicker may be trailed by the allowance
 _ALLOWANCE_SECONDS = 0.015
@@ -39,12 +43,34 @@ def row(measured: Measurement, usual: Measurement | None = None) -> str:
 
 def summary(measurements: list[Measurement], unfinished: list[str]) -> str:
     judged = sorted(filter(excess, measurements), key=excess, reverse=True)
-    slow = sum(excess(each) > 1 for each in judged)
-    worse = sum(each.worse_objective for each in judged)
-    lines = [f"\nOf {len(judged)} rows with a target, {slow} are too slow and {worse} end worse."]
+    lines = ["", *_tally(judged), ""]
     lines += [
         f"{len(unfinished)} were refused or did not end.",
         *(f"- {each}" for each in unfinished),
     ]
     lines += ["\nThe ten slowest for their targets:\n", HEADER, *map(row, judged[:10])]
     return "\n".join(lines)
+
+
+def _tally(judged: list[Measurement]) -> list[str]:
+    groups = defaultdict(list)
+    for each in judged:
+        groups[_group_of(each)].append(each)
+    lines = ["| work | rows | median ratio | median ms | too slow | worse objective |"]
+    lines += ["|---|--:|--:|--:|--:|--:|"]
+    for name, group in sorted(groups.items(), reverse=True):
+        ratio = statistics.median(each.ratio for each in group)
+        ms = 1000 * statistics.median(each.ours.seconds for each in group)
+        slow = sum(excess(each) > 1 for each in group)
+        worse = sum(each.worse_objective for each in group)
+        lines += [f"| {name} | {len(group)} | {ratio:.2f}× | {ms:.3g} | {slow} | {worse} |"]
+    return lines
+
+
+def _group_of(measured: Measurement) -> str:
+    if not measured.case.route:
+        return "Around jobs"
+    if measured.shape[0] == SMALL_ROWS:
+        return f"Jobs on {SMALL_ROWS} rows"
+    side = "under" if measured.fastest_peer.seconds < _SMALL_SECONDS else "over"
+    return f"Larger jobs, peer {side} {_SMALL_SECONDS} s"
