@@ -2,16 +2,10 @@
 
 from pathlib import Path
 
+from service.contract.stored import FORMAT
 from service.store.database import Database
 from service.store.files import Files
-from service.store.records import (
-    FORMAT,
-    DatasetRecord,
-    Page,
-    in_use,
-    not_found,
-    paged,
-)
+from service.store.records import DatasetRecord, Page, in_use, not_found, paged
 
 
 class Datasets:

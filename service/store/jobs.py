@@ -8,10 +8,11 @@ import orjson
 from service.contract.base import Notice
 from service.contract.job import Status
 from service.contract.problem import ProblemError
+from service.contract.stored import FORMAT
 from service.store.database import Database
 from service.store.files import Files
 from service.store.queue import Queue
-from service.store.records import FORMAT, JobRecord, Page, Submission, in_use, not_found, paged
+from service.store.records import JobRecord, Page, Submission, in_use, not_found, paged
 
 
 class Jobs:

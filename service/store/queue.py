@@ -14,9 +14,10 @@ from docket import Docket, Worker
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from service.contract.stored import FORMAT
 from service.store.attempt import Attempt
 from service.store.database import LANES, LISTEN_SECONDS, PATIENCE_SECONDS, Database, Lane
-from service.store.records import FORMAT, JobRecord
+from service.store.records import JobRecord
 
 _TASK = "take_jobs"
 

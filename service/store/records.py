@@ -10,10 +10,8 @@ import orjson
 
 from service.contract.job import Status
 from service.contract.problem import ProblemError
+from service.contract.stored import require_known_format
 from service.store.database import Lane, paired
-
-FORMAT = 1
-"""The version of the records, and of the files that they point at."""
 
 Kind: TypeAlias = Literal["dataset", "job"]
 Folder: TypeAlias = Literal["tables", "parameters"]
@@ -170,13 +168,7 @@ def in_use(kind: Kind, record_id: str) -> ProblemError:
 
 def _readable(flat: Sequence[str]) -> dict[str, str]:
     fields = paired(flat)
-    if int(fields["format"]) > FORMAT:
-        raise ProblemError(
-            "newer_format",
-            f"This record has format {fields['format']}, and this version of the service reads "
-            f"up to {FORMAT}. Upgrade the service.",
-            409,
-        )
+    require_known_format(int(fields["format"]), "record")
     return fields
 
 

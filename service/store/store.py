@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError
 
+from service.contract.stored import FORMAT
 from service.store.attempt import Leases
 from service.store.database import PATIENCE_SECONDS, Database
 from service.store.datasets import Datasets
@@ -15,7 +16,7 @@ from service.store.files import Files
 from service.store.fleet import Fleet
 from service.store.jobs import Jobs
 from service.store.queue import Queue
-from service.store.records import FORMAT, new_id
+from service.store.records import new_id
 from service.store.storage import Storage, StorageSettings, open_storage
 from service.store.watch import Watch
 

@@ -24,6 +24,7 @@ from pydantic import BaseModel
 
 from service.contract.dataset import Column, TableSummary
 from service.contract.problem import ProblemError
+from service.contract.stored import FORMAT, require_known_format
 from service.tables.blocks import Array, SteadyWriter, map_ahead
 from service.tables.messages import name_columns, name_rows, number_text, quoted
 from service.tables.spelling import Markers, NumberStyle, tidy
@@ -31,7 +32,6 @@ from service.tables.statistics import Statistics, column_statistics
 
 MATRIX_FILE = "table.bin"
 CELLS_FILE = "cells.arrow"
-_VERSION = 1
 
 
 class _Footer(BaseModel):
@@ -90,7 +90,7 @@ class Table:
 
     def _footer(self, offset: int) -> bytes:
         footer = _Footer(
-            version=_VERSION,
+            version=FORMAT,
             dtype=self.matrix.dtype.str,
             shape=list(self.matrix.shape),
             offset=offset,
@@ -309,11 +309,6 @@ def map_cells(path: Path) -> Any:
 
 
 def _read_footer(encoded: bytes) -> _Footer:
-    if int(encoded[: encoded.index(b",")].removeprefix(b'{"version":')) > _VERSION:
-        raise ProblemError(
-            "newer_format",
-            "This dataset was stored by a newer version of the service. Upgrade the service, or "
-            "upload the file again.",
-            409,
-        )
+    version = encoded[: encoded.index(b",")].removeprefix(b'{"version":')
+    require_known_format(int(version), "dataset")
     return _Footer.model_validate_json(encoded)

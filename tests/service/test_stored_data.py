@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from benchmarks.deployment import temporary_service
-from service.store.records import FORMAT
+from service.contract.stored import FORMAT
 from tests.service.calls import run, upload
 
 STORED = Path(__file__).parent / "stored"
