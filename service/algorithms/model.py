@@ -1,6 +1,7 @@
 """A finished job's model: its result, and what it needs to place new rows. One file on disk."""
 
 import math
+import mmap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,15 +15,17 @@ from safetensors import safe_open
 from service.algorithms.roles import ROLES
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
+from service.contract.stored import FORMAT, require_known_format
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.covariances import as_matrices
 from service.tables.features.preparation import Preparation
 
-FORMAT_VERSION = 1
 PAGE_VALUES = 2**21
 """The most values on one page of an array, unless one entry alone holds more."""
 
 _STATE = "state."
+_HEADER = "header"
+_INDEX_BYTES = 1 << 16  # room for hundreds of arrays, and a whole number of pages anywhere
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,31 +61,38 @@ class Model:
         """Read the header now, and each array when it is asked for."""
         file: Any = safe_open(path, "numpy")
         metadata = file.metadata()
-        if int(metadata["format"]) > FORMAT_VERSION:
-            raise ProblemError(
-                "newer_format",
-                f"This result is stored in format {metadata['format']}, and this version of the "
-                f"service reads up to {FORMAT_VERSION}. Upgrade the service.",
-                status=409,
-            )
-        return cls(Header(**orjson.loads(metadata["header"])), _StoredTensors(file))
+        require_known_format(int(metadata["format"]), "result")
+        header = metadata.get(_HEADER) or file.get_tensor(_HEADER).data
+        return cls(Header(**orjson.loads(header)), _StoredTensors(file))
 
-    def file_content(self) -> list[bytes | memoryview]:
+    def file_content(self, first: Floats | None = None) -> list[bytes | memoryview]:
         """The model as a safetensors file, in pieces that share the arrays' memory.
 
-        The library's own writers would copy every array, or hide why the disk refused it.
+        `first` is one of `tensors`, to go where `place_first` says. The library's own writers
+        would copy every array, or hide why the disk refused it.
         """
-        header = orjson.dumps(self.header, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-        index: dict[str, Any] = {"__metadata__": {"format": str(FORMAT_VERSION), "header": header}}
+        header = orjson.dumps(self.header, option=orjson.OPT_SERIALIZE_NUMPY)
+        tensors = {_HEADER: np.frombuffer(header, np.uint8), **self.tensors}
+        index: dict[str, Any] = {"__metadata__": {"format": str(FORMAT)}}
         contents, end = [], 0
-        for name, array in self.tensors.items():
-            contents.append(np.ravel(array).view(np.uint8).data)
+        for name, array in sorted(tensors.items(), key=lambda named: named[1] is not first):
+            contents.append(_bytes_of(array))
             start, end = end, end + array.nbytes
             kind = array.dtype.kind.upper()
             dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
             index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
         encoded = orjson.dumps(index)
+        if first is not None:
+            encoded = encoded.ljust(self.place_first(first)[0] - 8)
         return [len(encoded).to_bytes(8, "little"), encoded, *contents]
+
+    @staticmethod
+    def place_first(array: Floats) -> tuple[int, memoryview]:
+        """The offset and bytes of a file's first array, which do not depend on the others.
+
+        It keeps its place within a page, so that the disk can take it straight from memory.
+        """
+        return _INDEX_BYTES + array.ctypes.data % mmap.PAGESIZE, _bytes_of(array)
 
     @staticmethod
     def state_tensors(state: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -183,12 +193,16 @@ class Model:
         return stored.astype(self.header.arrays[name]["dtype"], copy=False)
 
 
+def _bytes_of(array: Floats) -> memoryview:
+    return np.ravel(array).view(np.uint8).data
+
+
 class _StoredTensors(Mapping[str, Floats]):
     """The arrays of an open safetensors file. Each read makes a new, writable copy."""
 
     def __init__(self, file: Any) -> None:
         self._file = file
-        self._names: list[str] = file.keys()
+        self._names: list[str] = [name for name in file.offset_keys() if name != _HEADER]
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._names:

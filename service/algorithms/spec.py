@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
@@ -18,6 +18,14 @@ from service.tables.features.preparation import Features
 from service.tables.table import Table
 
 Parameters = TypeVar("Parameters", bound=JobParameters)
+
+Settled: TypeAlias = Callable[[Floats], None]
+"""Takes, on any thread, the first rows of the very array that a `Fit` will have as `distances`,
+once they are final. They then go to the disk while the job goes on."""
+
+
+def unheeded(_: Floats) -> None:
+    """The `Settled` of a job whose distances are not stored as they are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +62,7 @@ class Inputs:
     features: Features
     table: Table
     sources: Mapping[str, Model]
+    settled: Settled = unheeded
 
     @property
     def x(self) -> Floats:

@@ -1,5 +1,6 @@
 """What the machine, or the container, allows."""
 
+import ctypes
 import gc
 import ipaddress
 import math
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def core_count() -> int:
@@ -51,6 +53,18 @@ def calm_garbage_collector() -> None:
     """Call before the slow imports and after them. What exists by then lives on for good."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep up to 128 MB for use again, since faulting it in afresh can outlast a job."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def return_freed_memory() -> None:
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def allow_many_connections() -> None:

@@ -12,6 +12,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from service.store import disk
+from service.store.new_file import NewFile, new_file
 from service.store.storage import IDENTITY_FILE, Storage, StorageDownError, StorageSettings
 
 _KEEP_SECONDS = 3600
@@ -50,10 +51,10 @@ class BucketStorage(Storage):
                 self._upload(staged, key)
         self._keep(staged, key)
 
-    def put(self, key: str, pieces: disk.Pieces) -> None:
-        with self.staging() as staged:
-            with staged.open("wb") as file:
-                file.writelines(pieces)
+    @contextmanager
+    def writing(self, key: str) -> Iterator[NewFile]:
+        with self.staging() as staged, new_file(staged) as file:
+            yield file
             self.publish(staged, key)
 
     def fetch(self, key: str) -> Path:

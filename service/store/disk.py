@@ -1,40 +1,19 @@
-"""Durable writes, and scratch space that outlives no process."""
+"""Syncing, locking and deleting files, and scratch space that outlives no process."""
 
 import fcntl
 import mmap
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
 
-Pieces: TypeAlias = Sequence[bytes | memoryview]
-"""A file's content, in runs of bytes that need not be copied together."""
+SYNC_BYTES = 4 << 20
+"""The most to sync at once, because Redis's own syncs wait behind a long one on the same disk."""
 
-_JOINED_BYTES = 256 << 10
-_SYNC_BYTES = 4 << 20
 _FREE_BYTES = 32 << 20
 _LONGEST_FREED_AT_ONCE = 320 << 20
-
-
-def write_durably(path: Path, pieces: Pieces) -> None:
-    """Make a new file that survives a power cut, or else leave none."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        size = sum(map(len, pieces))
-        for piece in pieces if size > _JOINED_BYTES else [b"".join(pieces)]:
-            rest = memoryview(piece)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
-        _sync(descriptor, size)
-    except OSError:
-        remove(path)
-        raise
-    finally:
-        os.close(descriptor)
-    sync_folder(path.parent)
 
 
 def sync_tree(path: Path) -> None:
@@ -48,20 +27,20 @@ def sync_tree(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    with _opened(folder, os.O_RDONLY) as descriptor:
+    with opened(folder, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
 
 
 @contextmanager
 def locked(path: Path, how: int) -> Iterator[None]:
-    with _opened(path, os.O_RDONLY) as descriptor:
+    with opened(path, os.O_RDONLY) as descriptor:
         fcntl.flock(descriptor, how)
         yield
 
 
 @contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags)
+def opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
     finally:
@@ -69,17 +48,12 @@ def _opened(path: Path, flags: int) -> Iterator[int]:
 
 
 def _sync_file(file: Path) -> None:
-    with _opened(file, os.O_RDWR) as descriptor:
-        _sync(descriptor, os.fstat(descriptor).st_size)
-
-
-def _sync(descriptor: int, size: int) -> None:
-    # In pieces, because Redis's own syncs wait behind a long one on the same disk.
-    if size > _SYNC_BYTES:
-        with mmap.mmap(descriptor, size) as mapped:
-            for start in range(0, size, _SYNC_BYTES):
-                mapped.flush(start, min(_SYNC_BYTES, size - start))
-    os.fsync(descriptor)
+    with opened(file, os.O_RDWR) as descriptor:
+        if (size := os.fstat(descriptor).st_size) > SYNC_BYTES:
+            with mmap.mmap(descriptor, size) as mapped:
+                for start in range(0, size, SYNC_BYTES):
+                    mapped.flush(start, min(SYNC_BYTES, size - start))
+        os.fsync(descriptor)
 
 
 def remove(path: Path) -> None:
@@ -94,7 +68,7 @@ def remove(path: Path) -> None:
 def remove_gently(path: Path) -> None:
     """`remove`, for what nobody has mapped. Freeing gigabytes in one step would hold up Redis."""
     if path.is_file() and path.stat().st_size > _LONGEST_FREED_AT_ONCE:
-        with _opened(path, os.O_RDWR) as descriptor:
+        with opened(path, os.O_RDWR) as descriptor:
             for size in range(os.fstat(descriptor).st_size, 0, -_FREE_BYTES):
                 os.ftruncate(descriptor, size)
                 os.fsync(descriptor)

@@ -8,7 +8,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import orjson
 
 from service.contract.problem import ProblemError
 from service.store import disk
+from service.store.new_file import NewFile, Pieces, new_file
 
 IDENTITY_FILE = "storage-id"
 
@@ -53,8 +54,8 @@ class Storage(ABC):
         """Move something from `staging` to its key, durably."""
 
     @abstractmethod
-    def put(self, key: str, pieces: disk.Pieces) -> None:
-        """Make a file under this key, durably."""
+    def writing(self, key: str) -> AbstractContextManager[NewFile]:
+        """A file for the block to complete, which is then durable under this key."""
 
     @abstractmethod
     def fetch(self, key: str) -> Path:
@@ -71,6 +72,10 @@ class Storage(ABC):
     @abstractmethod
     def adopt_identity(self, identity: str) -> None:
         """Take this name, unless another process has just given one."""
+
+    def put(self, key: str, pieces: Pieces) -> None:
+        with self.writing(key) as file:
+            file.complete(pieces)
 
     def with_bulky(self, parameters: dict[str, Any], key: str | None) -> dict[str, Any]:
         """A job's recorded parameters, and those under `key` that were too long for its record."""
@@ -135,9 +140,9 @@ class FolderStorage(Storage):
         staged.rename(target := self._prepare(key))
         disk.sync_folder(target.parent)
 
-    def put(self, key: str, pieces: disk.Pieces) -> None:
+    def writing(self, key: str) -> AbstractContextManager[NewFile]:
         # In place, since nobody reads it yet. `files.py` says who deletes it after a crash.
-        disk.write_durably(self._prepare(key), pieces)
+        return new_file(self._prepare(key))
 
     def fetch(self, key: str) -> Path:
         path = self._root / key
@@ -157,7 +162,7 @@ class FolderStorage(Storage):
 
     def adopt_identity(self, identity: str) -> None:
         with self.staging() as staged, suppress(FileExistsError):
-            disk.write_durably(staged, [identity.encode()])
+            NewFile(staged).complete([identity.encode()])
             os.link(staged, self._root / IDENTITY_FILE)
         disk.sync_folder(self._root)
 

@@ -21,6 +21,7 @@ from service.tables.blocks import SHARE
 from service.tables.table import Table
 from service.worker import warmup
 from service.worker.messages import Assignment, Report, Setup
+from service.worker.saving import Saver
 
 _OUT_OF_MEMORY = ProblemError(
     "not_enough_memory", "The worker ran out of memory. Use fewer rows or a larger worker."
@@ -43,6 +44,7 @@ class Runner:
         self._open_model = lru_cache(maxsize=2)(Model.open)
         self._scratch = self._storage.new_scratch_folder()
         self._is_loaded = False
+        machine.keep_freed_memory()
         warmup.start_numba()
         machine.calm_garbage_collector()
 
@@ -58,31 +60,34 @@ class Runner:
             yield report
 
     def rest(self) -> None:
-        """Use a quiet moment to let go of files, and to load common kernels."""
+        """Use a quiet moment to let go of files and memory, and to load common kernels."""
         self._open_table.cache_clear()
         self._open_model.cache_clear()
         self._is_loaded = self._is_loaded or warmup.preload()
         gc.collect()
+        machine.return_freed_memory()
         machine.calm_garbage_collector()  # What is left is code and kernels, which stay.
 
     def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:
         storage = self._storage
         afterwards.callback(self._empty_scratch)
-        model = run(
-            CATALOG[assignment.algorithm],
-            self._parameters(assignment),
-            self._open_table(afterwards.enter_context(storage.holding(assignment.table))),
-            {
-                field: self._open_model(storage.fetch(key))
-                for field, key in assignment.sources.items()
-            },
-            self._scratch,
-            Limits(**assignment.limits),
-            progress,
-        )
-        content = model.file_content()
-        storage.require_room(sum(map(len, content)), promised=True)
-        storage.put(assignment.model, content)
+        table = self._open_table(afterwards.enter_context(storage.holding(assignment.table)))
+        sources = {
+            field: self._open_model(storage.fetch(key)) for field, key in assignment.sources.items()
+        }
+        with storage.writing(assignment.model) as file:
+            saver = Saver(storage, file)
+            model = run(
+                CATALOG[assignment.algorithm],
+                self._parameters(assignment),
+                table,
+                sources,
+                self._scratch,
+                Limits(**assignment.limits),
+                progress,
+                saver.write_ahead,
+            )
+            saver.save(model)
         return model
 
     def _empty_scratch(self) -> None:

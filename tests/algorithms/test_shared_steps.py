@@ -8,12 +8,13 @@ from safetensors.numpy import save_file
 
 from service.algorithms import usage
 from service.algorithms.catalog import CATALOG
-from service.algorithms.model import FORMAT_VERSION, Model
+from service.algorithms.model import Model
 from service.algorithms.specs import assign
 from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
+from service.contract.stored import FORMAT
 from service.tables.parsing.inline import inline_table
 
 PEOPLE = [
@@ -228,7 +229,7 @@ def test_labels_are_served_as_int32_however_they_are_stored(job, k):
 
 
 def test_a_model_in_a_newer_format_is_refused(tmp_path):
-    save_file({}, tmp_path / "model", {"format": str(FORMAT_VERSION + 1)})
+    save_file({}, tmp_path / "model", {"format": str(FORMAT + 1)})
     with pytest.raises(ProblemError) as refusal:
         Model.open(tmp_path / "model")
     assert (refusal.value.problem.code, refusal.value.problem.status) == ("newer_format", 409)

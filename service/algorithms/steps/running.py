@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from service.algorithms.model import Model
-from service.algorithms.spec import Inputs, Spec
+from service.algorithms.spec import Inputs, Settled, Spec, unheeded
 from service.algorithms.steps.admission import Limits, admit, check_against, inheritable_settings
 from service.algorithms.steps.finishing import finish
 from service.contract.parameters import JobParameters
@@ -29,6 +29,7 @@ def run(
     scratch: Path,
     limits: Limits,
     progress: Progress = unwatched,
+    settled: Settled = unheeded,
 ) -> Model:
     """Return the job's model, or raise `ProblemError`. `scratch` is a folder for large files."""
     admission = admit(spec, parameters, table.summary, sources, limits)
@@ -45,9 +46,11 @@ def run(
             spec, replace(admission.shape, rows=len(features.rows)), parameters
         )
 
-    inputs = Inputs(features, table, sources)
+    inputs = Inputs(features, table, sources, settled if features.rows is None else unheeded)
     with naming_rows(table, settings["id_column"], features.rows):
         fit = spec.fit(inputs, parameters, stage(progress, 0.02, 0.98))
+    if "distances" in fit.members:
+        inputs.settled(fit.members["distances"])
     fit = replace(fit, warnings=[*admission.warnings, *features.warnings, *fit.warnings])
     return finish(spec.name, fit, inputs, settings, getattr(parameters, "k", None))
 

@@ -1,0 +1,63 @@
+"""Files that are begun before their content is all known."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+from service.algorithms.catalog import CATALOG
+from service.algorithms.model import Model
+from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.running import run
+from service.store.new_file import new_file
+from service.store.storage import StorageSettings, open_storage
+from service.tables.parsing.inline import matrix_table
+from service.worker.saving import Saver
+
+
+@pytest.mark.parametrize("misalignment", [0, 24])
+@pytest.mark.parametrize("stops", [[], [10], [5_000, 300_000, 200_000], [9_000_000]])
+def test_a_file_is_the_same_however_much_was_written_ahead(stops, misalignment, tmp_path):
+    long = np.frombuffer(np.random.default_rng(0).bytes(9_000_000), np.uint8)
+    head = b"h" * (long.ctypes.data % mmap.PAGESIZE + misalignment)
+    pieces = [head, long.data, b"short", long[:300_000].data, b"end"]
+    with new_file(tmp_path / "file") as file:
+        for stop in stops:
+            file.write_ahead(len(head), long[:stop].data)
+        file.complete(pieces)
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
+
+
+def test_a_failure_leaves_nothing_of_what_was_written_ahead(tmp_path):
+    def fail_midway():
+        with new_file(tmp_path / "file") as file:
+            file.write_ahead(0, memoryview(bytes(1 << 20)))
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        fail_midway()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("gaps", [0, 3])
+def test_a_long_model_reads_back_as_it_was_computed(gaps, tmp_path):
+    x = np.random.default_rng(0).random((300_000, 2))
+    x[:gaps, 0] = np.nan
+    table, sources = matrix_table(x), {}
+    storage = open_storage(StorageSettings(str(tmp_path), "", 0))
+    storage.adopt_identity("test")
+    for route, request in (
+        ("kmeans", {"k": 3, "effort": "fast", "missing": "drop"}),
+        ("assign", {"job_id": "kmeans"}),
+    ):
+        spec, key = CATALOG[route], f"t/models/{route}"
+        parameters = spec.parameters(dataset_id="rows", **request)
+        with storage.writing(key) as file:
+            saver = Saver(storage, file)
+            setting = (table, sources, tmp_path, Limits(1 << 32))
+            saver.save(model := run(spec, parameters, *setting, settled=saver.write_ahead))
+        stored = sources["job_id"] = Model.open(storage.fetch(key))
+        assert stored.header.members["clusters"] == model.header.members["clusters"]
+        for name in model.header.arrays:
+            np.testing.assert_array_equal(stored.array(name), model.array(name), strict=True)
+    storage.close()
