@@ -28,6 +28,7 @@ class Codebook:
 class Encoded:
     codes: Ints  # (n, subspaces) of the smallest unsigned type
     squared_errors: Floats  # (n,)
+    means: Floats | None = None  # (k, d) of the rows with each code, as a by-product of training
 
 
 def train(
@@ -36,7 +37,7 @@ def train(
     """Fit up to `k` entries to each subspace, and encode `x`. Earlier subspaces may be wider."""
     widths = x.shape[1] // subspaces + (np.arange(subspaces) < x.shape[1] % subspaces)
     entries, sizes = np.empty((k, x.shape[1])), np.empty(subspaces, np.int64)
-    advance = tally(progress, subspaces)
+    means, advance = np.zeros_like(entries), tally(progress, subspaces)
 
     def fit(subspace: int, columns: slice) -> Assignment:
         watch = progress if subspaces == 1 else unwatched
@@ -47,13 +48,14 @@ def train(
         )
         size = sizes[subspace] = len(found.centers)
         entries[:size, columns], entries[size:, columns] = found.centers, found.centers[0]
+        means[:size, columns] = found.means
         advance(1)
         return Assignment(found.labels, found.squared_distances)
 
     encoded = _each_subspace(len(x), widths, k, fit)
     codebook = Codebook(entries[: sizes.max()], widths, sizes)
     codes = encoded.codes.astype(_code_type(len(codebook.entries)), copy=False)
-    return codebook, Encoded(codes, encoded.squared_errors)
+    return codebook, Encoded(codes, encoded.squared_errors, means[: sizes.max()])
 
 
 def encode(x: Floats, codebook: Codebook) -> Encoded:
@@ -98,15 +100,16 @@ def _each_subspace(
 ) -> Encoded:
     """Gather `assign(subspace, its columns)`. Only a few subspaces are in memory at once."""
     columns = [slice(*bounds) for bounds in pairwise([0, *widths.cumsum().tolist()])]
-    codes, errors = np.empty((n, len(widths)), _code_type(k)), np.zeros(n)
+    codes = np.empty((n, len(widths)), _code_type(k))
 
     def squared_errors(subspace: int) -> Floats:
         found = assign(subspace, columns[subspace])
         codes[:, subspace] = found.labels
         return found.squared_distances
 
-    together = fits_at_once(n, widths[0])
+    together, errors = fits_at_once(n, widths[0]), None
     for first in range(0, len(widths), together):
         for part in parallel.map_items(squared_errors, range(len(widths))[first:][:together]):
-            errors += part
+            errors = part if errors is None else np.add(errors, part, out=errors)
+    assert errors is not None
     return Encoded(codes, errors)

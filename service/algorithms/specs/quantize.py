@@ -113,7 +113,7 @@ def fit(inputs: Inputs, parameters: QuantizeParameters, progress: Progress) -> F
         if ungrouped := np.count_nonzero(groups < 0):
             message = f"{ungrouped:,} rows have no {quoted(column)}, so no histogram counts them."
             warnings.append(Notice(code="ungrouped_rows", message=message))
-    return Fit(members, CODEBOOK, asdict(book), warnings)
+    return Fit(members, CODEBOOK, asdict(book), warnings, means=encoded.means)
 
 
 def _short_codebooks(sizes: Ints, k: int) -> list[Notice]:
@@ -128,8 +128,9 @@ def _short_codebooks(sizes: Ints, k: int) -> list[Notice]:
 
 
 def _placed(encoded: "Encoded") -> dict[str, Floats]:
-    """With one subspace, the entries are clusters too."""
-    placed = {"codes": encoded.codes, "distances": np.sqrt(encoded.squared_errors)}
+    """With one subspace, the entries are clusters too. Overwrites the squared errors."""
+    distances = np.sqrt(encoded.squared_errors, out=encoded.squared_errors)
+    placed = {"codes": encoded.codes, "distances": distances}
     if encoded.codes.shape[1] == 1:
         placed["labels"] = encoded.codes[:, 0].astype(np.int32)
     return placed

@@ -11,6 +11,7 @@ from service.core.directions import unit_rows
 from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort
 from service.core.kmeans.line import optimal_centers
 from service.core.kmeans.lloyd import Lloyd, Partition
+from service.core.kmeans.nearest import nearest_totals
 from service.core.kmeans.sampling import (
     all_rows,
     draw_evenly,
@@ -119,13 +120,13 @@ def _search(
     del sample
     if size < budget.averaged_rows < len(x):
         more = draw_evenly(len(x), weights, budget.averaged_rows, random)
-        centers = Lloyd(x.take(more, axis=0), centers, keep_bounds=False).totals.means()
+        centers = nearest_totals(x.take(more, axis=0), centers).means()
     # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
     lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
     if not _missed_far_rows(lloyd, weights, rows):
         return lloyd
     centers, distances = lloyd.totals.centers, lloyd.totals.squared_distances
-    sample = sensitive_sample(x, weights, lloyd.labels, distances, size, random)
+    sample = sensitive_sample(x, weights, lloyd.totals.labels, distances, size, random)
     del lloyd, distances
     again = stage(progress, 0.7, 1)
     return label_rows(search(sample, len(centers), centers, budget, work, random, again))

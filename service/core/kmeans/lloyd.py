@@ -1,8 +1,6 @@
 """Lloyd's algorithm (1982): label each row by its nearest centre, move each centre to its mean."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from service.core.kmeans.budgets import MAX_ITER, bounds_every_center
 from service.core.kmeans.labelling.direct import Answers
 from service.core.kmeans.labelling.elkan import ElkanLabeller
 from service.core.kmeans.labelling.yinyang import Labeller
-from service.core.kmeans.nearest import is_little_work, label_afresh, nearest_and_rivals
+from service.core.kmeans.nearest import count_afresh, is_little_work, nearest_and_rivals
 from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, unwatched
 
@@ -54,7 +52,6 @@ class Lloyd:
         self._keep_bounds = keep_bounds
         # A squared distance that rounding alone may put between equal rows.
         self._blur = (8 * float(np.finfo(x.dtype).eps)) ** 2 if spherical else 0.0
-        self.labels = np.empty(len(x), np.int32)
         self._origins = np.arange(len(centers))
         centers = np.array(centers, np.float64, order="C")
         if spherical:
@@ -101,7 +98,7 @@ class Lloyd:
         return Partition(
             centers=totals.centers,
             means=totals.means(),
-            labels=self.labels,
+            labels=totals.labels,
             squared_distances=totals.squared_distances,
             cost=totals.cost,
             iterations=iterations,
@@ -118,7 +115,7 @@ class Lloyd:
     def _refreshed(self) -> Totals:
         """The totals, rid of the rounding error that updates leave."""
         if not self.totals.is_fresh:
-            self.totals.recount(self.labels)
+            self.totals.recount()
         return self.totals
 
     def _next_centers(self, tol: float) -> tuple[Floats, bool]:
@@ -136,21 +133,28 @@ class Lloyd:
         return 1e-13 if self._spherical else _ROUNDING
 
     def _start(self, centers: Floats) -> None:
-        shape = (*self._x.shape, len(centers))
-        self._label: Callable[[Floats, Answers], None]
+        x, shape = self._x, (*self._x.shape, len(centers))
+        self.totals = totals = Totals(x, self._weights, centers)
+        self._bounded: Labeller | ElkanLabeller | None = None
         if not self._keep_bounds or is_little_work(*shape):
-            self._label = partial(label_afresh, self._x)
-        elif bounds_every_center(*shape):
-            self._label = ElkanLabeller(self._x, centers).label
+            count_afresh(totals)
+            return
+        if bounds_every_center(*shape):
+            self._bounded = ElkanLabeller(x, centers)
+            self._bounded.label(centers, Answers(totals.labels))
+            totals.recount()
         else:
-            self._label = Labeller(self._x, centers, keep_bounds=True).label
-        self._label(centers, Answers(self.labels))
-        self.totals = Totals(self._x, self._weights, centers, self.labels)
+            self._bounded = Labeller(x, centers, keep_bounds=True)
+            self._bounded.count(totals, Answers(totals.labels))
+        self._labels = totals.labels.copy()
 
     def _relabel(self, centers: Floats) -> None:
         self.totals.move(centers)
-        self._label(centers, Answers(self.labels))
-        self.totals.follow(self.labels)
+        if self._bounded:
+            self._bounded.label(centers, Answers(self._labels))
+            self.totals.follow(self._labels)
+        else:
+            count_afresh(self.totals)
 
     def _fill_empty_clusters(self) -> None:
         """Move empty clusters to the farthest rows; drop them once every row lies on a centre."""

@@ -12,6 +12,7 @@ from service.core.arrays import Floats, Ints
 from service.core.kmeans.labelling import sieve
 from service.core.kmeans.labelling.direct import UNLABELLED, Answers, direct_work, label_directly
 from service.core.kmeans.labelling.yinyang import Labeller
+from service.core.kmeans.totals import Totals
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +31,13 @@ def nearest_centers(x: Floats, centers: Floats) -> Assignment:
     return Assignment(labels, distances)
 
 
+def nearest_totals(x: Floats, centers: Floats, weights: Floats | None = None) -> Totals:
+    """Like `nearest_centers`, with each cluster's sums."""
+    totals = Totals(x, weights, np.require(centers, np.float64, ["C", "W"]))
+    count_afresh(totals)
+    return totals
+
+
 def nearest_and_rivals(x: Floats, centers: Floats) -> tuple[Ints, Floats]:
     """Each row's nearest centre and its rival, and about the distances to them: both (2, n)."""
     links, spans = np.empty((2, len(x)), np.int32), np.empty((2, len(x)))
@@ -37,10 +45,21 @@ def nearest_and_rivals(x: Floats, centers: Floats) -> tuple[Ints, Floats]:
     return links, spans
 
 
+def count_afresh(totals: Totals, **rivalry: Floats) -> None:
+    """Label the rows by the totals' centres, and sum them. `rivalry` is as in `Answers`."""
+    answers = Answers(totals.labels, **rivalry)
+    shape = (*totals.x.shape, len(totals.centers))
+    if _is_direct(*shape) or sieve.suits(*shape):
+        label_afresh(totals.x, totals.centers, answers)
+        totals.recount()
+    else:
+        Labeller(totals.x, totals.centers).count(totals, answers)
+
+
 def label_afresh(x: Floats, centers: Floats, answers: Answers) -> None:
     """Fill in the answers for float64 `centers`, in the quickest way."""
     (n, d), k = x.shape, len(centers)
-    if is_little_work(n, d, k) or direct_work(1, d, k) < 0.5 * d + 12:
+    if _is_direct(n, d, k):
         label_directly(x, centers, answers)
     elif not sieve.suits(n, d, k):
         Labeller(x, centers).label(centers, answers)
@@ -48,6 +67,11 @@ def label_afresh(x: Floats, centers: Floats, answers: Answers) -> None:
         sieve.sift(x, centers, answers)
         if answers.labels.min() == UNLABELLED:
             Labeller(x, centers).label(centers, answers, only_unlabelled=True)
+
+
+def _is_direct(n: int, d: int, k: int) -> bool:
+    """Whether measuring every distance is the quickest way to label rows afresh."""
+    return is_little_work(n, d, k) or direct_work(1, d, k) < 0.25 * d + 4
 
 
 def is_little_work(n: int, d: int, k: int) -> bool:

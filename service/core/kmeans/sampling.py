@@ -6,9 +6,8 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.budgets import SUMMED_ROWS, pass_work
-from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.nearest import nearest_totals
 from service.core.kmeans.seeding import plus_plus
-from service.core.kmeans.totals import Totals
 from service.core.spatial.duplicates import distinct_rows
 
 _BLOCK_ROWS = 2**18
@@ -86,7 +85,7 @@ def summarize(sample: Sample, size: int, random: np.random.Generator) -> Sample:
     x, weights = thinned(_SEEDED_ROWS * size)
     seeds = x[plus_plus(x, weights, size, random)].astype(np.float64)
     x, weights = thinned(SUMMED_ROWS * size)
-    totals = Totals(x, weights, seeds, nearest_centers(x, seeds).labels)
+    totals = nearest_totals(x, seeds, weights)
     return all_rows(totals.means(), totals.mass)
 
 

@@ -9,7 +9,7 @@ from service.core.kmeans.labelling import sieve
 from service.core.kmeans.labelling.direct import UNLABELLED, Answers, label_directly
 from service.core.kmeans.labelling.elkan import ElkanLabeller
 from service.core.kmeans.labelling.yinyang import Labeller
-from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.nearest import nearest_centers, nearest_totals
 from service.core.runtime import byte_products
 
 DTYPES = [np.float32, np.float64]
@@ -156,6 +156,22 @@ def test_a_few_rows_of_another_magnitude_are_labelled_exactly(label, size, first
     x[[5, 6]] *= size
     centers = 0.9 * x[first_center:150]
     assert_nearest(x, centers, answered(label, x, centers).labels)
+
+
+@quick
+@given(**shapes)
+def test_sums_made_while_labelling_are_those_of_the_labels(n, d, k, dtype, kind):
+    rng = np.random.default_rng(n)
+    x, centers = awkward_rows(kind, 3 * n, d, rng).astype(dtype), awkward_rows(kind, k, d, rng)
+    weights = rng.integers(3, size=len(x)).astype(float)
+    totals, alone = nearest_totals(x, centers, weights), nearest_centers(x, centers)
+    np.testing.assert_array_equal(totals.labels, alone.labels)
+    np.testing.assert_array_equal(totals.squared_distances, alone.squared_distances)
+    members, gaps = np.eye(k)[alone.labels].T * weights, x - centers[alone.labels]
+    np.testing.assert_array_equal(totals.mass, members.sum(axis=1))
+    np.testing.assert_array_equal(totals.empty, np.flatnonzero(~members.any(axis=1)))
+    np.testing.assert_allclose(totals.costs, members @ alone.squared_distances, rtol=1e-12)
+    assert (np.abs(totals.pull - members @ gaps) <= 1e-12 * (members @ np.abs(gaps))).all()
 
 
 def test_a_row_gets_the_same_answer_alone_and_in_either_precision():

@@ -11,6 +11,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
+from service.core.runtime.alignment import aligned_zeros
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 LANES = simd.FLOAT32_LANES
@@ -113,27 +114,31 @@ def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None
 
 
 def new_tile(d: int) -> Floats:
-    """Space for a tile. It is aligned, as a vector across two cache lines is slow to load."""
-    space = np.empty(d * TILE_ROWS + 16, np.float32)
-    return space[-space.__array_interface__["data"][0] % 64 // 4 :]
+    """Space for a tile."""
+    return aligned_zeros((d * TILE_ROWS,), np.float32)
 
 
 @lean_kernel
 def fill_tile(x: Floats, rows: Ints, first: int, axes: Floats, tile: Floats) -> None:
-    """Put the `TILE_ROWS` rows `rows[first:]` into `tile`, column by column."""
+    """Put the `TILE_ROWS` rows `rows[first:]` into `tile`, column by column.
+
+    Asks for as many further rows ahead of need. Their entries must exist, but may hold anything.
+    """
     d = x.shape[1]
     whole = d - d % LANES
-    for lane in range(TILE_ROWS):
-        row = rows[np.uintp(first + lane)]
-        place = lane % LANES * TILE_ROWS + lane // LANES * LANES
-        for column in range(0, whole, LANES):
-            values = simd.load_for_float32(x, row * d + column)
-            values = values - simd.load_for_float32(axes, column)
-            values = values * simd.load_for_float32(axes, d + column)
-            simd.store(tile, column * TILE_ROWS + place, simd.to_float32(values))
     for column in range(0, whole, LANES):
+        origins = simd.load_for_float32(axes, column)
+        scales = simd.load_for_float32(axes, d + column)
+        for lane in range(TILE_ROWS):
+            simd.prefetch(x, rows[np.uintp(first + TILE_ROWS + lane)] * d + column)
+            values = simd.load_for_float32(x, rows[np.uintp(first + lane)] * d + column)
+            place = (column + lane % LANES) * TILE_ROWS + lane // LANES * LANES
+            simd.store(tile, place, simd.to_float32((values - origins) * scales))
         for half in range(0, TILE_ROWS, LANES):
             simd.transpose(tile, column * TILE_ROWS + half, TILE_ROWS)
+    if d > _DIRECT_COLUMNS:
+        for lane in range(TILE_ROWS):
+            simd.prefetch(x, rows[np.uintp(first + TILE_ROWS + lane)] * d + d - 1)
     for column in range(whole, d):
         origin, scale = axes[0, column], axes[1, column]
         for lane in range(TILE_ROWS):

@@ -6,6 +6,7 @@ with several it is Yinyang k-means (Ding et al., ICML 2015). Rows that the bound
 screened in float32, and close calls are settled in float64.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,16 +27,17 @@ from service.core.kmeans.labelling.screening import (
     TILE_ROWS,
     UP,
     Follower,
-    fetch_ahead,
     fill_tile,
     new_tile,
     screen_tile,
 )
+from service.core.kmeans.totals import Totals
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 _CHUNK_ROWS = 1024
 _BLOCK_WORK = 250_000  # Worth a thread hand-off.
+_FEW_CENTERS = 128  # With more, reading the rows twice costs less than having fewer blocks.
 
 
 class _Centers(NamedTuple):
@@ -76,6 +78,23 @@ class Labeller:
 
     def label(self, centers: Floats, answers: Answers, only_unlabelled: bool = False) -> None:
         """Fill in the answers. With bounds kept, only labels, which must be the last call's."""
+        n, d = self._x.shape
+        label_block = self._block_labeller(centers, answers, only_unlabelled)
+        chunks = int(_BLOCK_WORK // pass_work(self._chunk, d, len(centers))) + 1
+        parallel.map_blocks(label_block, n, self._chunk * chunks, 8 * parallel.thread_count())
+
+    def count(self, totals: Totals, answers: Answers) -> None:
+        """Fill in the answers, whose labels are those of `totals`, and sum the rows anew."""
+        if len(totals.centers) <= _FEW_CENTERS:
+            totals.recount(self._block_labeller(totals.centers, answers, False), self._chunk)
+        else:
+            self.label(totals.centers, answers)
+            totals.recount()
+
+    def _block_labeller(
+        self, centers: Floats, answers: Answers, only_unlabelled: bool
+    ) -> Callable[[int, int], None]:
+        """A function that labels the rows from the start of one chunk to the end of another."""
         x, (packed, axes, drift) = self._x, self._follower.follow(centers)
         if len(drift) and self._bounds is not None:
             firsts = np.arange(0, len(drift), 1 << self._group_bits)
@@ -90,11 +109,10 @@ class Labeller:
             )
             _label_rows(x, start, stop, prepared, bounds, self._scratch(), answers)
 
-        chunks = int(_BLOCK_WORK // pass_work(self._chunk, x.shape[1], len(centers))) + 1
-        parallel.map_blocks(label_block, len(x), self._chunk * chunks, 8 * parallel.thread_count())
+        return label_block
 
     def _scratch(self) -> _Scratch:
-        width = self._chunk + TILE_ROWS
+        width = self._chunk + 2 * TILE_ROWS
         open_rows, places, rows = np.empty((3, width), np.int32)
         standing, findings = np.empty((2, len(FINDINGS), width), np.float32)
         return _Scratch(new_tile(self._x.shape[1]), open_rows, standing, places, rows, findings)
@@ -149,11 +167,16 @@ def _open_rows(
     """List the rows of a chunk whose label the bounds do not prove. Returns their number."""
     groups, rows, least = len(bounds) - 1, scratch.open_rows, scratch.findings
     opened = 0
-    if len(centers.drift) == 0:
+    if centers.only_unlabelled:
         for row in range(len(x)):
-            is_open = not centers.only_unlabelled or labels[row] == UNLABELLED
+            is_open = labels[row] == UNLABELLED
             rows[np.uintp(opened)], bounds[groups, row] = row, np.inf if is_open else -1
             opened += is_open
+    elif len(centers.drift) == 0:
+        opened = len(x)
+        for row in range(len(x)):
+            rows[row], bounds[groups, row] = row, np.inf
+    if len(centers.drift) == 0:
         for group in range(groups):
             for row in range(len(x)):
                 bounds[group, row] = 0
@@ -208,8 +231,6 @@ def _screen(x: Floats, opened: int, centers: _Centers, bounds: Floats, scratch: 
             rows[padding] = 0
         for first in range(0, listed, TILE_ROWS):
             fill_tile(x, rows, first, centers.axes, scratch.tile)
-            for later in range(first + TILE_ROWS, first + 2 * TILE_ROWS if x.shape[1] > 4 else 0):
-                fetch_ahead(x, rows, later, listed)
             screen_tile(scratch.tile, centers.packed, group * size, size, findings, first)
         if groups > 1:
             _merge_findings(group, listed, bounds, scratch)
@@ -250,13 +271,24 @@ def _conclude(
 ) -> None:
     """Give the open rows their labels and new bounds."""
     standing, upper = scratch.standing, np.uintp(len(bounds) - 1)
-    for place in range(opened):
-        row = np.uintp(scratch.open_rows[place])
-        if not standing[BEST_UPPER, place] < standing[SECOND_LOWER, place]:
-            _settle(x, np.int64(row), centers, bounds, standing, place)
-        labels[row] = best = np.int32(standing[BEST, place])
-        bounds[upper, row] = standing[BEST_UPPER, place]
-        bounds[np.uintp(best >> centers.group_bits), row] = standing[SECOND_LOWER, place]
+    for first in range(0, opened, LANES):
+        best_upper = simd.load(standing, BEST_UPPER * standing.shape[1] + first)
+        is_clear = best_upper < simd.load(standing, SECOND_LOWER * standing.shape[1] + first)
+        close_calls = ~simd.mask_bits(is_clear) & (1 << min(LANES, opened - first)) - 1
+        while close_calls:
+            place = first + simd.lowest_bit(close_calls)
+            _settle(x, np.int64(scratch.open_rows[place]), centers, bounds, standing, place)
+            close_calls &= close_calls - 1
+    if opened == len(x) and upper == 1:  # The same in a form that the compiler vectorises.
+        for at in range(opened):
+            labels[at] = np.int32(standing[BEST, at])
+            bounds[0, at], bounds[1, at] = standing[SECOND_LOWER, at], standing[BEST_UPPER, at]
+    else:
+        for place in range(opened):
+            row = np.uintp(scratch.open_rows[place])
+            labels[row] = best = np.int32(standing[BEST, place])
+            bounds[upper, row] = standing[BEST_UPPER, place]
+            bounds[np.uintp(best >> centers.group_bits), row] = standing[SECOND_LOWER, place]
 
 
 @lean_kernel

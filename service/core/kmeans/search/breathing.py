@@ -8,7 +8,7 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import pass_work
-from service.core.kmeans.nearest import nearest_and_rivals, nearest_centers
+from service.core.kmeans.nearest import count_afresh, nearest_centers
 from service.core.kmeans.sampling import Sample
 from service.core.kmeans.search.hartigan import (
     OWN,
@@ -37,8 +37,10 @@ _DEEP = 20  # So many added centres would have found any cluster that should be 
 def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
     """Compare every row with every centre, then settle rows between their two nearest."""
     (n, d), k = sample.x.shape, len(centers)
-    links, spans = nearest_and_rivals(sample.x, centers)
-    totals = Totals(sample.x, sample.weights, centers, links[OWN])
+    links, spans = np.empty((2, n), np.int32), np.empty((2, n))
+    totals = Totals(sample.x, sample.weights, centers)
+    count_afresh(totals, rivals=links[RIVAL], spans=spans)
+    links[OWN] = totals.labels
     means = totals.means()
     shift = means - centers
     # Never zero, so that the first sweep looks at every row.

@@ -1,0 +1,16 @@
+"""Arrays that start on a cache line, since a vector across two lines is slow to load and store."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from service.core.arrays import Floats
+
+_LINE_BYTES = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
+    """Like `numpy.zeros`."""
+    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % _LINE_BYTES)
