@@ -29,6 +29,7 @@ _MOST_STARTS = 8
 _SETTLING_ROWS = 4096
 _FEW_CLOSE_CALLS = 0.02
 _TOL = 3e-6
+_SAMPLING_TOL = 0.02  # of a sample's own error, which is about k / rows of the cost
 _LOOKAHEAD = 12  # rows
 _COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
 
@@ -118,7 +119,7 @@ class Splitter:
         some = max(_SETTLING_ROWS, 4 * few)
         for count in [some] * (2 * some < size) + [size] * (few < size):
             fit = SmallFit(*self._sample(node, origin, count), k)
-            centers = fit.settled(centers, _TOL)
+            centers = fit.settled(centers, _SAMPLING_TOL * k / count if count < node.size else _TOL)
             if count < size and fit.close_share < _FEW_CLOSE_CALLS:
                 break  # Few rows lie near a boundary, so more would not move it.
             del fit
