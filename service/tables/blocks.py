@@ -12,6 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from service.process.machine import core_count
@@ -21,6 +22,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 BLOCK_VALUES = 1 << 17  # a block of float64 stays in the second-level cache
+STRIPE_VALUES = 1 << 19  # a thread's turn: long beside a hand-off, and whole huge pages
 _SYNC_BYTES = 4 << 20  # Every other sync on the disk may wait for one such piece.
 _MOST_THREADS = 4
 
@@ -71,6 +73,19 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def run_ahead(work: Callable[[_Item], object], items: Iterable[_Item]) -> None:
+    """`map_ahead` for work that has no result."""
+    deque(map_ahead(work, items), maxlen=0)
+
+
+def copy_rows(target: Array, source: Array) -> None:
+    """`target[:] = source` for two matrices. NumPy copies a short row faster as one item."""
+    if target.dtype == source.dtype and source.strides[1] == target.strides[1] == source.itemsize:
+        row = np.dtype((np.void, source.shape[1] * source.itemsize))
+        target, source = target.view(row), source.view(row)
+    target[:] = source
 
 
 class SteadyWriter(BufferedWriter):

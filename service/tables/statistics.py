@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from service.tables.blocks import BLOCK_VALUES, Array, map_ahead, row_blocks
+from service.tables.blocks import BLOCK_VALUES, Array, map_ahead, row_blocks, run_ahead
 
 LARGEST = 1e140  # sums of many squares stay finite up to here, and nonzero down to its inverse
 SORTED_VALUES = 1 << 22
@@ -148,8 +148,7 @@ def column_quantiles(x: Array, quantiles: list[float], weights: Array | None) ->
 
 def _transposed(x: Array) -> Array:
     columns = np.empty(x.shape[::-1], x.dtype)
-    for _ in map_ahead(lambda rows: np.copyto(columns[:, rows], x[rows].T), row_blocks(*x.shape)):
-        pass
+    run_ahead(lambda rows: np.copyto(columns[:, rows], x[rows].T), row_blocks(*x.shape))
     return columns
 
 

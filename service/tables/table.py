@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from service.contract.dataset import Column, TableSummary
 from service.contract.problem import ProblemError
 from service.contract.stored import FORMAT, require_known_format
-from service.tables.blocks import Array, SteadyWriter, map_ahead
+from service.tables.blocks import Array, SteadyWriter, map_ahead, row_blocks, run_ahead
 from service.tables.messages import name_columns, name_rows, number_text, quoted
 from service.tables.spelling import Markers, NumberStyle, tidy
 from service.tables.statistics import Statistics, column_statistics
@@ -195,7 +195,7 @@ class Table:
         """A column as int32 codes, -1 for gaps, and the sorted values that they stand for."""
         column, stored = self.column(name), self.stored(name)
         if stored is not None and column.type != "vector" and not column.unreadable:
-            codes, distinct = _number_codes(np.ascontiguousarray(stored[:, 0]), column)
+            codes, distinct = _number_codes(stored[:, 0], column)
             if column.type == "boolean":
                 return codes, [str(bool(value)).lower() for value in distinct]
             return codes, [number_text(float(str(value))) for value in distinct]
@@ -255,11 +255,20 @@ class Table:
 def _number_codes(values: Array, column: Column) -> tuple[Array, Array]:
     """Each value's place among the distinct ones, -1 for a gap, and those in order."""
     low, span = column.min or 0.0, (column.max or 0.0) - (column.min or 0.0)
-    if column.whole and not column.missing and span < len(values):  # Counting spares a sort.
-        steps = np.subtract(values, low, dtype=np.float64).astype(np.intp)
-        is_used = np.bincount(steps) > 0
-        places = np.cumsum(is_used, dtype=np.int32) - 1
-        return places.take(steps), (np.flatnonzero(is_used) + low).astype(values.dtype)
+    if (
+        column.whole and not column.missing and span < min(len(values), 2**30)
+    ):  # Counting spares a sort.
+        steps = np.empty(len(values), np.int32)
+        is_used = np.zeros(int(span) + 1, bool)
+
+        def count(rows: slice) -> None:
+            np.subtract(values[rows], low, out=steps[rows], dtype=np.float64, casting="unsafe")
+            is_used.put(steps[rows], True)
+
+        run_ahead(count, row_blocks(len(values), 2))
+        codes = steps if is_used.all() else (np.cumsum(is_used) - 1).astype(np.int32).take(steps)
+        return codes, (np.flatnonzero(is_used) + low).astype(values.dtype)
+    values = np.ascontiguousarray(values)
     distinct = np.unique(values[values == values])
     codes = np.where(values == values, np.searchsorted(distinct, values), -1)
     return codes.astype(np.int32), distinct

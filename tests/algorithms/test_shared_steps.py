@@ -10,12 +10,12 @@ from service.algorithms import usage
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
 from service.algorithms.specs import assign
-from service.algorithms.steps.admission import Limits
+from service.algorithms.steps.admission import Limits, admit
 from service.algorithms.steps.running import run
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
 from service.contract.stored import FORMAT
-from service.tables.parsing.inline import inline_table
+from service.tables.parsing.inline import inline_table, matrix_table
 
 PEOPLE = [
     {"id": "ann", "age": 60, "pay": 1000, "town": "north"},
@@ -226,6 +226,22 @@ def test_labels_are_served_as_int32_however_they_are_stored(job, k):
     model = job("threshold", data=[[float(row)] for row in [0, *range(k)]], max_distance=0.5)
     for labels in (model.array("labels"), model.array_page("labels")["values"]):
         assert (labels.dtype, labels.tolist()) == (np.int32, [0, *range(k)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit", "is_held"),
+    [
+        ({"scale": "standard"}, 2**30, True),
+        ({"scale": "standard"}, 2**26, False),
+        ({}, 2**30, False),
+    ],
+)
+def test_features_are_held_in_memory_only_within_their_share(settings, limit, is_held):
+    x, spec = np.arange(2.2e6).reshape(-1, 16), CATALOG["mvn"]
+    parameters = spec.parameters(dataset_id="rows", **settings)
+    admission = admit(spec, parameters, matrix_table(x).summary, {}, Limits(limit))
+    assert admission.holds_features == is_held
+    assert is_held * x.nbytes <= admission.memory_bytes <= limit
 
 
 def test_a_model_in_a_newer_format_is_refused(tmp_path):

@@ -176,16 +176,17 @@ def test_a_default_job_maps_the_stored_matrix_and_cannot_change_it(fit, tmp_path
 
 
 @pytest.mark.parametrize("request_", [{"scale": "robust"}, {"categories": ["x1"]}, {}])
-def test_large_features_stay_within_the_memory_estimate(plan, tmp_path, request_):
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_large_features_stay_within_the_memory_estimate(plan, tmp_path, request_, on_disk):
     x = np.random.default_rng(0).integers(0, 5, size=(400_000, 8)).astype(float)
     x[::1000, 3] = np.nan
     table = matrix_table(x)
     made = plan(table, missing="drop", **request_)
     tracemalloc.start()
-    features = prepare(table, made, tmp_path)
+    features = prepare(table, made, tmp_path if on_disk else None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= made.memory_bytes + made.passing_bytes
+    assert peak <= made.memory_bytes + made.passing_bytes + made.copy_bytes * (not on_disk)
     assert features.x.shape == (399_600, made.width) and features.x.flags.writeable
     np.testing.assert_allclose(
         features.preparation.restore(features.x)[:, -1], x[features.rows, -1]

@@ -10,6 +10,7 @@ from service.contract.base import Notice
 from service.contract.dataset import TableSummary
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
+from service.tables.features.memory import IN_MEMORY_BYTES
 from service.tables.features.plan import FeaturePlan, plan_features
 from service.tables.limits import MAX_COLUMNS
 
@@ -17,8 +18,9 @@ _INHERITED_FIELDS = (*PREPARATION_FIELDS, "metric", "p")
 
 # What the shared last step needs to hold, renumber, describe and save labels and distances.
 _FINISHING_BYTES = 8 * 2**20
-_FINISHING_BYTES_PER_ROW = 28
+_FINISHING_BYTES_PER_ROW = 20
 _SPREADING_BYTES_PER_ROW = 8  # to put results back among rows that were dropped
+_FEATURES_SHARE = 1 / 4  # of a job's memory may hold its features, to spare them a scratch file
 _PREPARING_SECONDS_PER_BYTE = 5e-9
 
 
@@ -40,6 +42,7 @@ class Admission:
     warnings: list[Notice]
     shape: Shape
     plan: FeaturePlan | None  # None where the job reuses its source's preparation
+    holds_features: bool  # in memory, and counted; otherwise large ones go to a scratch file
 
 
 def admit(
@@ -56,6 +59,7 @@ def admit(
         width = len(preparation.offset)
         shape = Shape(summary.rows, width, 8, preparation.encoding, summary, sources)
         preparing_bytes = preparation.memory_bytes(summary.rows)
+        copy_bytes = preparation.copy_bytes(summary)
     else:
         parameters = _inherit(parameters, sources)
         encoding = spec.encoding(summary, parameters)
@@ -64,7 +68,7 @@ def admit(
             summary, parameters, encoding, side_columns, max_columns=limits.max_columns
         )
         shape = Shape(summary.rows, plan.width, plan.itemsize, encoding, summary, sources)
-        preparing_bytes = plan.memory_bytes
+        preparing_bytes, copy_bytes = plan.memory_bytes, plan.copy_bytes
     shape = replace(shape, memory_limit=limits.memory_bytes)
     _check_matching(spec, shape)
     parameters = check_against(spec, shape, parameters)
@@ -78,12 +82,15 @@ def admit(
             f"{_size(memory_bytes)} of memory, and a job may use {_size(limits.memory_bytes)}. "
             f"Instead, {estimate.alternative}.",
         )
+    spare_bytes = min(_FEATURES_SHARE * limits.memory_bytes, limits.memory_bytes - memory_bytes)
+    holds_features = IN_MEMORY_BYTES < copy_bytes <= spare_bytes
+    memory_bytes += copy_bytes * holds_features
     prepared_bytes = preparing_bytes + (plan.passing_bytes if plan else 0)
     seconds = estimate.seconds + prepared_bytes * _PREPARING_SECONDS_PER_BYTE
     warnings = plan.warnings if plan else []
     if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
         warnings = [warning for warning in warnings if warning.code != "dominant_column"]
-    return Admission(parameters, memory_bytes, seconds, warnings, shape, plan)
+    return Admission(parameters, memory_bytes, seconds, warnings, shape, plan, holds_features)
 
 
 def _peak_of_steps(

@@ -34,12 +34,13 @@ def run(
     """Return the job's model, or raise `ProblemError`. `scratch` is a folder for large files."""
     admission = admit(spec, parameters, table.summary, sources, limits)
     parameters, plan = admission.parameters, admission.plan
+    folder = None if admission.holds_features else scratch
     if plan is None:
         source = sources["job_id"]
-        features = source.preparation.apply(table, scratch)
+        features = source.preparation.apply(table, folder)
         settings = source.header.parameters | {"id_column": table.id_column(parameters.id_column)}
     else:
-        features = prepare(table, plan, scratch)
+        features = prepare(table, plan, folder)
         settings = inheritable_settings(parameters, plan)
     if features.rows is not None:
         parameters = check_against(

@@ -1,23 +1,23 @@
 """Reading a table's columns as unscaled features, a block of rows at a time."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cached_property
-from typing import TypeAlias, TypeVar
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
 from service.contract.dataset import DecimalMark, FingerprintSpelling
 from service.contract.problem import ProblemError, listing
-from service.tables.blocks import Array, map_ahead, row_blocks
+from service.tables.blocks import Array, copy_rows
 from service.tables.messages import name_columns, quoted
 from service.tables.spelling import Markers, NumberStyle
 from service.tables.table import Table, recode
 
 _Rows: TypeAlias = slice | Array
-_Result = TypeVar("_Result")
 _UNSEEN = -2
+_MOST_TABLED_LEVELS = 64
 _COMPARED = 50  # column names, in the search for misspellings
 _DIGIT_VALUES = np.full(256, 255, np.uint8)
 _DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -84,8 +84,18 @@ class Recipe:
 class Encoder:
     """A recipe bound to a table. Gaps come out as NaN in each feature of their column."""
 
-    def __init__(self, recipe: Recipe, table: Table, markers: Markers) -> None:
-        """`markers` are the fitted table's `missing_values`, which hold for new rows too."""
+    def __init__(
+        self,
+        recipe: Recipe,
+        table: Table,
+        markers: Markers,
+        codes: Mapping[str, Array] | None = None,
+    ) -> None:
+        """`markers` are the fitted table's `missing_values`, which hold for new rows too.
+
+        `codes` are those of the categories, where the recipe was just made from this table.
+        """
+        self._known_codes = codes or {}
         self.recipe, self.table, self._markers = recipe, table, markers
         self.width = int(recipe.widths.sum())
         self._has_new_markers = not set(markers.values) <= set(table.markers.values)
@@ -104,30 +114,25 @@ class Encoder:
         is_whole = not self._computed and self._runs == [(0, 0, matrix.shape[1])]
         return is_whole and matrix.dtype == dtype and not self._has_new_markers
 
-    def map_blocks(
-        self, work: Callable[[Array], _Result], dtype: np.dtype[np.generic], kept: Array | None
-    ) -> Iterator[_Result]:
-        """Apply `work`, which must not write to them, to the features of all or the `kept` rows."""
+    def block(self, rows: slice | Array, count: int, dtype: np.dtype[np.generic]) -> Array:
+        """The features of `count` rows, not to be written to."""
+        if isinstance(rows, slice) and self.is_stored_as(dtype):
+            return self.table.matrix[rows]
+        self.write(rows, block := np.empty((count, self.width), dtype))
+        return block
 
-        def encode(part: slice) -> _Result:
-            rows = part if kept is None else kept[part]
-            return work(self._block(rows, part.stop - part.start, dtype))
-
-        count = self.table.summary.rows if kept is None else len(kept)
-        return map_ahead(encode, row_blocks(count, self.width))
-
-    def _block(self, rows: _Rows, count: int, dtype: np.dtype[np.generic]) -> Array:
+    def write(self, rows: slice | Array, block: Array) -> None:
+        """Put the features of some rows into `block`."""
         matrix = self.table.matrix
-        if self.is_stored_as(dtype):
-            return matrix[rows] if isinstance(rows, slice) else matrix.take(rows, axis=0)
-        block = np.empty((count, self.width), dtype)
+        if not isinstance(rows, slice) and self.is_stored_as(block.dtype):
+            matrix.take(rows, axis=0, out=block, mode="clip")  # which needs no buffer
+            return
         with np.errstate(over="ignore"):
             for feature, slot, length in self._runs:
                 stored = matrix[rows, slot : slot + length]
-                block[:, feature : feature + length] = self._markers.blank(stored)
+                copy_rows(block[:, feature : feature + length], self._markers.blank(stored))
             for features, compute in self._computed:
-                block[:, features] = compute(rows)
-        return block
+                copy_rows(block[:, features], compute(rows))
 
     def _bind_columns(self) -> None:
         """Plain numbers that the matrix holds are bound all at once, and the rest one by one."""
@@ -189,23 +194,19 @@ class Encoder:
 
     def _bind_category(self, name: str, source: str, features: slice) -> None:
         levels = self.recipe.categories[name]
-        codes = self._codes(source, levels)
-        if len(unseen := np.flatnonzero(codes == _UNSEEN)):
-            self.unseen[source] = unseen
-            codes[unseen] = len(levels)
+        if (codes := self._known_codes.get(name)) is None:
+            codes = self._codes(source, levels)
+            if len(unseen := np.flatnonzero(codes == _UNSEEN)):
+                self.unseen[source] = unseen
+                codes[unseen] = len(levels)
         if not self.recipe.one_hot:
             self._bind_values(np.where(codes < 0, np.nan, codes), features)
             return
-
-        def indicators(rows: _Rows) -> Array:
-            own = codes[rows]
-            block = np.zeros((len(own), len(levels) + 1), np.float32)  # the last for unseen ones
-            block[np.arange(len(own)), own] = 1
-            block[own < 0] = np.nan
-            return block[:, :-1]
-
-        self.has_gaps |= bool((codes < 0).any())
-        self._computed.append((features, indicators))
+        indicators = partial(_one_hot, len(levels))
+        if len(levels) <= _MOST_TABLED_LEVELS:  # Looking rows up is quicker than making them.
+            indicators = partial(indicators(np.r_[: len(levels) + 1, -1]).copy().take, axis=0)
+        self.has_gaps |= bool(codes.min() < 0)
+        self._computed.append((features, lambda rows: indicators(codes[rows])))
 
     def _codes(self, source: str, levels: list[str]) -> Array:
         """Match cells to levels as they are written, or else by value (`1.0` is `1`).
@@ -257,6 +258,14 @@ class Encoder:
             digits = digits.astype(np.float32)
             digits[gaps] = np.nan
         return digits
+
+
+def _one_hot(levels: int, codes: Array) -> Array:
+    """A row for each code: NaN for a gap, and all zeros for the code `levels`, which is unseen."""
+    block = np.zeros((len(codes), levels + 1))
+    block[np.arange(len(codes)), codes] = 1
+    block[codes < 0] = np.nan
+    return block[:, :-1]
 
 
 def _runs_of(slots: Array) -> list[tuple[int, int, int]]:

@@ -1,72 +1,94 @@
 """The policies for missing values: which rows stay, and what fills their gaps."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from service.contract.base import Notice
 from service.contract.parameters import MissingPolicy
 from service.contract.problem import ProblemError
-from service.tables.blocks import Array
-from service.tables.features.encoder import Encoder
+from service.tables.blocks import STRIPE_VALUES, Array, map_ahead, row_blocks
+from service.tables.features.encoder import Encoder, Recipe
 from service.tables.features.plan import MISSING_CHOICES, Encoding
 from service.tables.messages import name_columns, quoted
 from service.tables.statistics import Statistics, column_quantiles
 
 
-def kept_rows(
+class Sifted(NamedTuple):
+    """What a policy makes of a table's rows."""
+
+    kept: Array | None  # None for all
+    dropped: Array | None
+    warnings: list[Notice]
+
+
+def sift_rows(
     encoder: Encoder, policy: MissingPolicy, encoding: Encoding, id_column: str | None
-) -> tuple[Array | None, Array | None, list[Notice]]:
-    """The rows that the policy keeps and drops, or None if it keeps all, and what to tell."""
+) -> Sifted:
+    """Keep or drop each row that has gaps, or refuse them."""
     if not encoder.has_gaps:
-        return None, None, []
-    gaps, features, columns = _count_gaps(encoder)
-    if not columns:
-        return None, None, []
-    table, fills = encoder.table, policy in ("mean", "median") and encoding != "bits"
-    if fills:
-        dropped, reason = gaps * 2 > features, "over half of the features are missing"
-    elif policy == "drop":
-        dropped, reason = gaps > 0, f"values are missing in {name_columns(columns)}"
-    elif encoding == "mixed":
-        dropped, reason = gaps == features, "every feature is missing"
-    else:
+        return Sifted(None, None, [])
+    table, counted = encoder.table, _counted_features(encoder.recipe)
+    features, fills = int(counted.sum()), policy in ("mean", "median") and encoding != "bits"
+    skips = not fills and policy != "drop" and encoding == "mixed"
+    most_gaps = features // 2 if fills else features - 1 if skips else 0
+    kept, dropped, gappy, columns = _split_rows(encoder, counted, most_gaps)
+    if columns and not (fills or skips or policy == "drop"):
         raise ProblemError(
             "missing_values",
             f"Values are missing in {name_columns(columns)}, in "
-            f"{table.describe_rows(id_column, np.flatnonzero(gaps))}. Fill them in, or fit again: "
+            f"{table.describe_rows(id_column, dropped)}. Fill them in, or fit again: "
             + MISSING_CHOICES,
         )
     warnings = []
-    if len(dropped_rows := np.flatnonzero(dropped)):
-        place = table.describe_rows(id_column, dropped_rows)
+    if len(dropped):
+        reason = f"values are missing in {name_columns(columns)}"
+        if fills or skips:
+            reason = (
+                "over half of the features are missing" if fills else "every feature is missing"
+            )
+        place = table.describe_rows(id_column, dropped)
         message = f"Left out and labelled -1, because {reason}: {place}."
         warnings.append(Notice(code="rows_dropped", message=message))
-    if fills and len(filled := np.flatnonzero((gaps > 0) & ~dropped)):
-        place = table.describe_rows(id_column, filled)
+    if fills and len(gappy):
+        place = table.describe_rows(id_column, gappy)
         message = f"Missing values were filled in with their column's {policy} in {place}."
         warnings.append(Notice(code="values_filled", message=message))
-    if not len(dropped_rows):
-        return None, None, warnings
-    return np.flatnonzero(~dropped), dropped_rows, warnings
+    return Sifted(kept, dropped, warnings) if len(dropped) else Sifted(None, None, warnings)
 
 
-def _count_gaps(encoder: Encoder) -> tuple[Array, int, list[str]]:
-    """Each row's missing features, out of how many, and the columns with any.
-
-    A category counts once, however many one-hot features it has.
-    """
-    recipe, owners = encoder.recipe, encoder.recipe.owners
+def _counted_features(recipe: Recipe) -> Array:
+    """Whether a gap in each feature counts. A category counts once, however wide it is."""
+    owners = recipe.owners
     is_category = recipe.among(recipe.categories)[owners]
-    counted = ~is_category | np.append(True, owners[1:] != owners[:-1])
+    counted: Array = ~is_category | np.append(True, owners[1:] != owners[:-1])
+    return counted
 
-    def count(block: Array) -> Array:
-        rows, features = np.divmod(np.flatnonzero(np.isnan(block)), block.shape[1])
-        anywhere[features] = True
-        return np.bincount(rows[counted[features]], minlength=len(block)).astype(np.int32)
 
-    anywhere = np.zeros(encoder.width, bool)
-    counts = list(encoder.map_blocks(count, encoder.table.matrix.dtype, None))
-    columns = [recipe.columns[owner] for owner in np.unique(owners[anywhere]).tolist()]
-    return np.concatenate(counts), int(counted.sum()), columns
+def _split_rows(
+    encoder: Encoder, counted: Array, most_gaps: int
+) -> tuple[Array, Array, Array, list[str]]:
+    """The rows kept for having at most so many gaps, those dropped, those kept with gaps, and the
+    columns that have any."""
+    recipe, dtype = encoder.recipe, encoder.table.matrix.dtype
+    anywhere, all_count = np.zeros(encoder.width, bool), counted.all()
+
+    def split(part: slice) -> tuple[Array, Array, Array]:
+        count = part.stop - part.start
+        cells = np.flatnonzero(np.isnan(encoder.block(part, count, dtype)))
+        rows = cells // encoder.width
+        cells -= rows * encoder.width
+        anywhere[cells] = True
+        gaps = np.bincount(rows if all_count else rows[counted[cells]], minlength=count)
+        is_kept = gaps <= most_gaps
+        groups = is_kept, ~is_kept, is_kept & (gaps > 0)
+        kept, dropped, gappy = (np.flatnonzero(group) + part.start for group in groups)
+        return kept, dropped, gappy
+
+    stripes = row_blocks(encoder.table.summary.rows, encoder.width + 4, STRIPE_VALUES)
+    kept, dropped, gappy = map(np.concatenate, zip(*map_ahead(split, stripes), strict=True))
+    columns = [recipe.columns[owner] for owner in np.unique(recipe.owners[anywhere]).tolist()]
+    return kept, dropped, gappy, columns
 
 
 def fill_values(

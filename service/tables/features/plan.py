@@ -12,7 +12,7 @@ from service.contract.dataset import FingerprintSpelling, TableSummary
 from service.contract.parameters import JobParameters, MissingPolicy, Scale
 from service.contract.problem import ProblemError
 from service.tables.blocks import Array
-from service.tables.features.memory import lasting_bytes, passing_bytes
+from service.tables.features.memory import is_surely_copied, lasting_bytes, passing_bytes
 from service.tables.features.selection import Selection, select_columns
 from service.tables.limits import MAX_COLUMNS
 from service.tables.messages import name_columns, name_rows, quoted
@@ -46,6 +46,8 @@ class FeaturePlan:
     warnings: list[Notice]
     passing_bytes: int = 0
     """What it frees again before the fit, such as the room to sort values in."""
+    copy_bytes: int = 0
+    """The size of the features, where they surely are not the stored matrix."""
     categories: list[str] = field(default_factory=list)
     ordinals: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, FingerprintSpelling] = field(default_factory=dict)
@@ -93,6 +95,8 @@ def plan_features(
     warnings += marker_notices(summary.special_columns(selection.numbers))
     if encoding == "numeric" and scale == "none":
         warnings += _dominance_notices(selection)
+    is_changed = scale != "none" or bool(selection.categories or selection.ordinals)
+    is_copied = encoding == "numeric" and is_surely_copied(summary, width, is_changed)
     return FeaturePlan(
         encoding=encoding,
         columns=summary.arrays.names_at(selection.columns),
@@ -102,6 +106,7 @@ def plan_features(
         memory_bytes=lasting_bytes(selection, width, encoding == "bits", parameters),
         warnings=warnings,
         passing_bytes=passing_bytes(selection, width, parameters, weight_column is not None),
+        copy_bytes=summary.rows * width * itemsize * is_copied,
         categories=[column.name for column in selection.categories],
         ordinals=selection.ordinals,
         fingerprints={c.name: c.fingerprint for c in selection.fingerprints if c.fingerprint},

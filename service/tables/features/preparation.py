@@ -4,11 +4,12 @@ The steps are: encode, drop rows, fill gaps, scale. Fitting learns each step fro
 those before it, and then transforms its rows like any others, so a row always gives the same bits.
 """
 
+import math
 import mmap
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,20 @@ import numpy as np
 import orjson
 
 from service.contract.base import Notice
+from service.contract.dataset import TableSummary
 from service.contract.parameters import MissingPolicy, Scale
 from service.contract.problem import ProblemError
-from service.tables.blocks import Array, require_disk_room
+from service.tables.blocks import (
+    STRIPE_VALUES,
+    Array,
+    map_ahead,
+    require_disk_room,
+    row_blocks,
+    run_ahead,
+)
 from service.tables.features.encoder import Encoder, Recipe
-from service.tables.features.gaps import fill_values, kept_rows
-from service.tables.features.memory import IN_MEMORY_BYTES, held_bytes
+from service.tables.features.gaps import fill_values, sift_rows
+from service.tables.features.memory import IN_MEMORY_BYTES, held_bytes, is_surely_copied
 from service.tables.features.plan import (
     LARGEST_FLOAT32,
     Encoding,
@@ -39,6 +48,8 @@ from service.tables.statistics import (
 )
 from service.tables.table import Table
 
+_FOLDED_VALUES = 1024
+_BLOCKS_PER_CHECK = 8  # of the room on the disk
 _MOST_NAME_BYTES = 12_000_000  # Escaping may double them.
 
 
@@ -91,6 +102,14 @@ class Preparation:
         droppable = 0 if self.missing == "error" else rows
         return held_bytes(rows, len(self.offset), self.encoding == "bits", coded, droppable)
 
+    def copy_bytes(self, summary: TableSummary) -> int:
+        """The size of this table's features, where they surely are not its stored matrix."""
+        width, recipe = len(self.offset), self.recipe
+        is_changed = self.is_scaled or bool(recipe.categories or recipe.ordinals)
+        if self.encoding != "numeric" or not is_surely_copied(summary, width, is_changed):
+            return 0
+        return summary.rows * width * np.dtype(self.dtype).itemsize
+
     def to_json(self) -> dict[str, Any]:
         return {
             "encoding": self.encoding,
@@ -139,7 +158,7 @@ class Preparation:
         if self.encoding == "distances":
             return Features(table.matrix, None, self, [])
         encoder = Encoder(self.recipe, table, Markers(self.missing_values))
-        rows, dropped, warnings = kept_rows(encoder, self.missing, self.encoding, self.id_column)
+        rows, dropped, warnings = sift_rows(encoder, self.missing, self.encoding, self.id_column)
         x = self.transform(encoder, rows, scratch)
         if self.encoding == "numeric":
             _check_range(x, self, table, rows)
@@ -155,24 +174,43 @@ class Preparation:
         """The features of some rows or all. If nothing need change, the stored matrix itself."""
         count = encoder.table.summary.rows if rows is None else len(rows)
         dtype, fill = np.dtype(self.dtype), self.fill if encoder.has_gaps else None
+
+        def pack(part: slice, words: Array) -> None:
+            block = encoder.block(part if rows is None else rows[part], len(words), dtype)
+            _pack(block, words, self.features)
+
+        def encode(part: slice, block: Array) -> None:
+            encoder.write(part if rows is None else rows[part], block)
+            self._fill_and_scale(fill, block)
+
         if self.encoding == "bits":
-            words = -(-encoder.width // 64)
-            packed = encoder.map_blocks(partial(_pack, words, self.features), dtype, rows)
-            return _collect(packed, (count, words), np.dtype(np.uint64), scratch)
+            shape = (count, -(-encoder.width // 64))
+            return _collect(pack, shape, np.dtype(np.uint64), encoder.width, scratch)
         if encoder.is_stored_as(dtype) and rows is None and fill is None and not self.is_scaled:
             return encoder.table.matrix
-        blocks = encoder.map_blocks(partial(self._fill_and_scale, fill), dtype, rows)
-        return _collect(blocks, (count, encoder.width), dtype, scratch)
+        return _collect(encode, (count, encoder.width), dtype, encoder.width, scratch)
 
-    def _fill_and_scale(self, fill: Array | None, block: Array) -> Array:
+    def _fill_and_scale(self, fill: Array | None, block: Array) -> None:
         with np.errstate(over="ignore"):
             if fill is not None:
-                block = np.where(np.isnan(block), fill.astype(block.dtype), block)
+                gaps = np.flatnonzero(np.isnan(block))
+                block.put(gaps, fill[gaps % len(fill)])
             if self.is_scaled:
-                shifted = block - self.offset
-                shifted /= self.scale
-                block = shifted.astype(block.dtype, copy=False)
-        return block
+                offset, scale = self._folded_scaling
+                values = block.reshape(-1)
+                even = len(values) - len(values) % len(offset)
+                for part in (values[:even].reshape(-1, len(offset)), values[None, even:]):
+                    width = part.shape[1]
+                    shifted = np.subtract(
+                        part, offset[:width], out=part if part.itemsize == 8 else None
+                    )
+                    np.divide(shifted, scale[:width], out=part, casting="same_kind")
+
+    @cached_property
+    def _folded_scaling(self) -> tuple[Array, Array]:
+        """Offset and scale for several rows side by side: NumPy is slow on short rows."""
+        fold = max(1, _FOLDED_VALUES // len(self.offset))
+        return np.tile(self.offset, fold), np.tile(self.scale, fold)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -188,13 +226,15 @@ class Features:
     """The rest of the table's rows, where there is `rows`."""
 
 
-def prepare(table: Table, plan: FeaturePlan, scratch: Path) -> Features:
-    """Carry out a plan. Large features live in a nameless file in the folder `scratch`."""
-    preparation = _unfitted(table, plan)
+def prepare(table: Table, plan: FeaturePlan, scratch: Path | None) -> Features:
+    """Carry out a plan. Given a folder `scratch`, large features live in a nameless file there."""
+    levels = {name: table.levels(name) for name in plan.categories}
+    preparation = _unfitted(table, plan, {name: names for name, (_, names) in levels.items()})
     if plan.encoding == "distances":
         return Features(table.matrix, None, preparation, [])
-    encoder = Encoder(preparation.recipe, table, Markers())
-    rows, dropped, warnings = kept_rows(encoder, plan.missing, plan.encoding, plan.id_column)
+    codes = {name: its_codes for name, (its_codes, _) in levels.items()}
+    encoder = Encoder(preparation.recipe, table, Markers(), codes)
+    rows, dropped, warnings = sift_rows(encoder, plan.missing, plan.encoding, plan.id_column)
     if rows is not None and not len(rows):
         raise ProblemError(
             "missing_values",
@@ -237,7 +277,7 @@ def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array |
     return weights / weights[weights > 0].mean() if (weights % 1).any() else weights
 
 
-def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
+def _unfitted(table: Table, plan: FeaturePlan, categories: dict[str, list[str]]) -> Preparation:
     arrays = table.summary.arrays
     positions = arrays.find(plan.columns)
     special = table.summary.special_columns(positions)
@@ -253,7 +293,7 @@ def _unfitted(table: Table, plan: FeaturePlan) -> Preparation:
             for column in special
             if column.size and (column.type == "vector" or column.name in plan.fingerprints)
         },
-        categories={name: table.levels(name)[1] for name in plan.categories},
+        categories=categories,
         ordinals=plan.ordinals,
         fingerprints=plan.fingerprints,
         decimal=None if point == comma else "." if point else ",",
@@ -292,30 +332,47 @@ def _check_name_lengths(recipe: Recipe) -> None:
         )
 
 
-def _pack(words: int, features: list[str], block: Array) -> Array:
+def _pack(block: Array, words: Array, features: list[str]) -> None:
     ones = block == 1
     if np.count_nonzero(ones) != np.count_nonzero(block):
         raise not_yes_no(f"column {quoted(features[np.nonzero(block != ones)[1][0]])}")
-    packed = np.zeros((len(block), words * 8), np.uint8)
-    packed[:, : -(-block.shape[1] // 8)] = np.packbits(ones, axis=1, bitorder="little")
-    return packed.view(np.uint64)
+    words[:, -1] = 0
+    words.view(np.uint8)[:, : -(-block.shape[1] // 8)] = np.packbits(
+        ones, axis=1, bitorder="little"
+    )
 
 
 def _collect(
-    blocks: Iterable[Array], shape: tuple[int, int], dtype: np.dtype[Any], scratch: Path | None
+    write: Callable[[slice, Array], None],
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    features: int,
+    scratch: Path | None,
 ) -> Array:
-    size = shape[0] * shape[1] * dtype.itemsize
+    """The matrix whose rows `write` fills in, a block at a time, from so many `features` each."""
+    size, stripes = math.prod(shape) * dtype.itemsize, row_blocks(shape[0], features, STRIPE_VALUES)
+
+    def write_stripe(stripe: slice, rows: Array) -> Array:
+        for part in row_blocks(len(rows), features):
+            write(slice(stripe.start + part.start, stripe.start + part.stop), rows[part])
+        return rows
+
     if scratch is None or size <= IN_MEMORY_BYTES:
-        x, start = np.empty(shape, dtype), 0
-        for block in blocks:
-            x[start : start + len(block)] = block
-            start += len(block)
+        x = np.empty(shape, dtype)
+        run_ahead(lambda stripe: write_stripe(stripe, x[stripe]), stripes)
         return x
+
+    def new_block(part: slice) -> Array:
+        return write_stripe(part, np.empty((part.stop - part.start, shape[1]), dtype))
+
     require_disk_room(scratch, size)
     # Written, not mapped first: a full disk is then an error and not a crash.
     with tempfile.TemporaryFile(dir=scratch) as file:
-        for block in blocks:
-            require_disk_room(scratch, block.nbytes)  # Others may be writing too.
+        for index, block in enumerate(map_ahead(new_block, row_blocks(shape[0], features))):
+            if index % _BLOCKS_PER_CHECK == 0:  # Others may be writing too.
+                require_disk_room(
+                    scratch, min(size - file.tell(), _BLOCKS_PER_CHECK * block.nbytes)
+                )
             file.write(block.data)
         file.flush()
         return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
