@@ -16,8 +16,8 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import lean_kernel
 
 _LEAST_WORK = 6e6  # size² × width, below which differences are done before products are set up
-_FLOAT32_COLUMNS = 8  # From this width on, a limit is checked more quickly by float32 products.
-_ROUGH_WORK = 4e8  # Less is done too quickly to be worth a loss of digits.
+_FLOAT32_COLUMNS = 8  # From this width on, float32 products are quicker than differences.
+_ROUGH_WORK = 2e8  # Less is done too quickly to be worth a loss of digits.
 _SAMPLE_ROWS = 32
 _MOST_DOUBTFUL = 0.02  # Measuring more than this share of cells anew costs what float32 saves.
 _FLOAT32_NORMS = 1e-25, 1e35
@@ -52,7 +52,7 @@ class DenseProducts:
     def __init__(
         self, rows: Floats, origin: Floats, norms: Floats, dtype: type[np.floating]
     ) -> None:
-        self.norms, self.dtype, self._rows = norms, dtype, rows
+        self.norms, self._rows = _in_whole_panels(norms, dtype), rows
         if origin.any() or dtype is np.float32:
             self._rows = np.empty(rows.shape, dtype)
             parallel.map_blocks(
@@ -66,17 +66,16 @@ class DenseProducts:
         left = self._rows[first : first + len(out)]
         # NumPy does half the work where it is given the same rows twice.
         own = len(left) if start == first and stop - start >= len(left) else 0
-        np.matmul(left, self._rows[start : start + own].T, out=out[:, :own])
+        if own:
+            np.matmul(left, left.T, out=out[:, :own])
         np.matmul(left, self._rows[start + own : stop].T, out=out[:, own : stop - start])
 
 
 class SparseProducts:
     """By the vector kernel, over one side's non-zero values only: pixels, counts, one-hot codes."""
 
-    dtype = np.float64
-
     def __init__(self, rows: Floats) -> None:
-        self.norms = np.einsum("ij,ij->i", rows, rows)
+        self.norms = _in_whole_panels(np.einsum("ij,ij->i", rows, rows), np.float64)
         self._panels = to_panels(rows)
         count = np.count_nonzero(rows) + 1
         self._starts = np.empty((-(-rows.shape[1] // _STRETCH), len(rows) + 1), np.uint64)
@@ -92,10 +91,10 @@ class SparseProducts:
 def products_of(space: Space, need: Need) -> DenseProducts | SparseProducts | None:
     """The fastest way to the distances that are needed, or None if that is by differences."""
     rows, (size, width) = space.rows, space.rows.shape
-    fewest_columns = WIDE_COLUMNS if need.limit is None else _FLOAT32_COLUMNS
-    if space.code not in (SQUARED, EUCLIDEAN):
-        return None
-    if width < fewest_columns or (work := size * size * width) < _LEAST_WORK:
+    work = size * size * width
+    may_round = need.limit is not None or (need.rough and work >= _ROUGH_WORK)
+    fewest_columns = _FLOAT32_COLUMNS if may_round else WIDE_COLUMNS
+    if space.code not in (SQUARED, EUCLIDEAN) or width < fewest_columns or work < _LEAST_WORK:
         return None
     sample = rows[:: max(1, size // _SAMPLE_ROWS)]
     if width >= WIDE_COLUMNS and np.count_nonzero(sample != 0) < _SPARSE * sample.size:
@@ -103,10 +102,14 @@ def products_of(space: Space, need: Need) -> DenseProducts | SparseProducts | No
     squares = _rough_squares(sample)
     origin = _origin(sample, squares)
     norms = _norms(rows, origin)
-    may_round = need.limit is not None or (need.rough and work >= _ROUGH_WORK)
     if may_round and _suits_float32(norms, squares, need.doubt(np.float32, width)):
         return DenseProducts(rows, origin, norms, np.float32)
     return DenseProducts(rows, origin, norms, np.float64) if width >= WIDE_COLUMNS else None
+
+
+def _in_whole_panels(norms: Floats, dtype: type[np.floating]) -> Floats:
+    """`norms` in the type of the products, with zeros up to the end of the last panel."""
+    return np.concatenate([norms, np.zeros(-len(norms) % PANEL)], dtype=dtype)
 
 
 def _rough_squares(sample: Floats) -> Floats:
@@ -195,19 +198,22 @@ def to_distances(
     products: Floats,
     tile: Floats,
 ) -> None:
-    """Fill `tile` with distances, from the `products` of the same rows."""
+    """Fill `tile` with distances, from the `products` of the same rows and in their precision."""
     code, rows, _ = space
-    others, (focus, share) = norms[start:stop], doubt
+    focus = simd.splat_wide(norms.dtype.type(doubt.focus))
+    share = simd.splat_wide(norms.dtype.type(doubt.share))
     for i in range(len(tile)):
-        line, dots, own = tile[i, : stop - start], products[i], norms[first + i]
-        doubtful = 0
-        for j in range(len(line)):
-            line[j] = own + others[j] - 2 * np.float64(dots[j])
-            doubtful += abs(line[j] - focus) < share * (own + others[j])
-        if doubtful:
-            for j in range(len(line)):
-                if abs(line[j] - focus) < share * (own + others[j]):
-                    line[j] = squared_distance(rows, first + i, rows, start + j)
-        if code == EUCLIDEAN:
-            for j in range(len(line)):
-                line[j] = np.sqrt(line[j])
+        own = simd.splat_wide(norms[first + i])
+        for left in range(start, stop, PANEL):
+            at = i * tile.shape[1] + left - start
+            both, dots = own + simd.load_wide(norms, left), simd.load_wide(products, at)
+            squares = both - (dots + dots)
+            doubtful = simd.mask_bits(simd.absolute(squares - focus) < share * both)
+            distances = simd.sqrt(squares) if code == EUCLIDEAN else squares
+            simd.store(tile, at, simd.to_float64(distances))
+            doubtful &= (1 << min(PANEL, stop - left)) - 1
+            while doubtful:
+                other = left + simd.lowest_bit(doubtful)
+                doubtful &= doubtful - 1
+                square = squared_distance(rows, first + i, rows, other)
+                tile[i, other - start] = np.sqrt(square) if code == EUCLIDEAN else square

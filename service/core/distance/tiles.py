@@ -19,14 +19,16 @@ class Tiles:
     """
 
     def __init__(self, space: Space, rough: bool = False, limit: float | None = None) -> None:
-        self.space, self._need = space, Need(rough, limit)
+        self.space, need = space, Need(rough, limit)
         self._scratch = threading.local()
-        self._products = products_of(space, self._need)
+        self._products = products_of(space, need)
         self.height = 128
         self.width = 33 * PANEL  # A power of two would thrash the cache.
         if self._products is None:
             self._panels = to_panels(space.rows)
-        elif space.rows.shape[1] >= WIDE_COLUMNS:
+            return
+        self._doubt = need.doubt(self._products.norms.dtype.type, space.rows.shape[1])
+        if space.rows.shape[1] >= WIDE_COLUMNS:
             # BLAS gains from tall strips, but threads need a few to share.
             self.height = min(512, padded(-(-space.size // 4)))
 
@@ -40,10 +42,9 @@ class Tiles:
         if products is None:
             fill_tile(space, first, last, self._panels, start, stop, out)
             return out
-        dots = self._buffer("products", shape, products.dtype)
+        dots = self._buffer("products", shape, products.norms.dtype.type)
         products.fill(first, start, stop, dots)
-        doubt = self._need.doubt(products.dtype, space.rows.shape[1])
-        to_distances(space, products.norms, doubt, first, start, stop, dots, out)
+        to_distances(space, products.norms, self._doubt, first, start, stop, dots, out)
         return out
 
     def across(

@@ -12,7 +12,7 @@ from service.core.progress import Progress
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import kernel, lean_kernel
 
-_BLOCKS = 24
+_BLOCKS = 12
 
 
 class _Cells(NamedTuple):

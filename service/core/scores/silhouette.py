@@ -17,6 +17,7 @@ from service.core.scores.cluster_sums import cluster_sums
 from service.core.scores.sampling import MOST_SUMS
 from service.core.tally import tally
 
+_FEW_ROWS = 500  # All their pairs are measured sooner than the means of several labellings.
 _BOUNDED_ROWS = 2000
 _BATCH_VALUES = 2**19
 
@@ -24,11 +25,12 @@ _BATCH_VALUES = 2**19
 def silhouettes(space: Space, labellings: Ints, progress: Progress = unwatched) -> Floats:
     """Every row's silhouette among all the rows, under each of (labellings, n) labels from 0.
 
-    Large tables of wide rows are measured to six digits, which leaves about seven in a silhouette.
+    Large tables may be measured to six digits, which leaves about seven in a silhouette.
     It is 0 for a row alone in its cluster, and for all rows where there is one cluster.
     """
     counts = labellings.max(axis=1).astype(np.int64) + 1
-    if len(labellings) > 1 and (space.code == SQUARED or counts.sum() * space.size > MOST_SUMS):
+    by_means = space.code == SQUARED and space.size > _FEW_ROWS
+    if len(labellings) > 1 and (by_means or counts.sum() * space.size > MOST_SUMS):
         half = len(labellings) // 2
         first = silhouettes(space, labellings[:half], stage(progress, 0, 0.5))
         return np.vstack([first, silhouettes(space, labellings[half:], stage(progress, 0.5, 1))])
@@ -72,7 +74,7 @@ def _by_pairs(space: Space, labellings: Ints, counts: Ints, progress: Progress) 
         means /= np.maximum(sizes, 1)[:, None]
         own = means[labels, each]
         means[labels, each] = means[sizes == 0] = np.inf
-        found[order] = _widths(own, means.min(axis=0), labels)
+        found[order] = _widths(own, means.min(axis=0), labels, space.resolution)
     return widths
 
 

@@ -78,11 +78,12 @@ WIDE_KINDS = ["about zero", "far out", "two far groups", "one tiny row", "huge"]
 
 
 @pytest.mark.parametrize("kind", WIDE_KINDS)
-def test_rough_tiles_keep_six_digits_of_every_distance(kind):
-    x = wide_rows(kind, 2048, 96)
+@pytest.mark.parametrize(("rows", "width"), [(2048, 96), (4099, 16)])
+def test_rough_tiles_keep_six_digits_of_every_distance(rows, width, kind):
+    x = wide_rows(kind, rows, width)
     tiles = Tiles(coordinate_space(x), rough=True)
-    for first in 0, 1984:
-        found = tiles.tile(first, first + 64, 0, 2048)
+    for first in 0, rows - 64:
+        found = tiles.tile(first, first + 64, 0, rows)[:, :rows]
         np.testing.assert_allclose(found, cdist(x[first : first + 64], x), rtol=5e-6)
 
 
