@@ -1,33 +1,26 @@
 """Rows in a few dimensions: principal components, or principal coordinates under any distance."""
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy import linalg
 
 from service.core.arrays import Floats
 from service.core.distance.space import Space
 from service.core.distance.tiles import Tiles
 
 _SPARE_DIRECTIONS = 14
-_SEARCH_STEPS = 6
+_SEARCH_STEPS = 4
 _LANDMARKS = 500
 
 
 def principal_axes(centered: Floats, count: int) -> tuple[Floats, Floats]:
-    """Up to `count` leading axes, as columns, and their shares of the variance.
-
-    By subspace iteration (Halko, Martinsson and Tropp, 2011), whose time is linear in the width.
-    """
+    """Up to `count` leading axes, as columns, and their shares of the variance."""
     centered = centered / (np.abs(centered).max() or 1.0)
-    width, searched = centered.shape[1], count + _SPARE_DIRECTIONS
-    basis = np.eye(width, min(width, searched))
-    if width > searched:
-        basis = np.random.default_rng(0).normal(size=basis.shape)
-        for _ in range(_SEARCH_STEPS):
-            basis = np.linalg.qr(centered.T @ (centered @ basis)).Q
-    within = centered @ basis
-    variances, turn = np.linalg.eigh(within.T @ within)
-    leading = slice(None, -count - 1, -1)
-    shares = np.maximum(variances[leading], 0) / (np.vdot(centered, centered) or 1.0)
-    return _pointing_up(basis @ turn[:, leading]), shares
+    variances, axes = _leading_eigenvectors(
+        lambda basis: centered.T @ (centered @ basis), centered.shape[1], count
+    )
+    return axes, np.maximum(variances, 0) / (np.vdot(centered, centered) or 1.0)
 
 
 def principal_coordinates(space: Space, count: int) -> tuple[Floats, Floats]:
@@ -43,13 +36,35 @@ def principal_coordinates(space: Space, count: int) -> tuple[Floats, Floats]:
     squares = (distances / unit) ** 2
     squares -= squares[:, :landmarks].mean(axis=1, keepdims=True)
     products = (squares.mean(axis=0) - squares) / 2
-    values, vectors = np.linalg.eigh(products[:, :landmarks])
-    real = min(count, np.count_nonzero(values > 1e-10 * max(values[-1], 1e-10)))
-    leading, axes = values[::-1][:real], _pointing_up(vectors[:, ::-1][:, :real])
+    among = products[:, :landmarks]
+    values, axes = _leading_eigenvectors(lambda basis: among @ basis, landmarks, count)
+    real = np.count_nonzero(values > 1e-10 * max(values[0], 1e-10))
     points, shares = np.zeros((size, count)), np.zeros(count)
-    points[order, :real] = products.T @ axes * (unit / leading**0.5)
-    shares[:real] = leading / (values[values > 0].sum() or 1.0)
+    points[order, :real] = products.T @ axes[:, :real] * (unit / values[:real] ** 0.5)
+    # Distances that no points have give negative eigenvalues, which lower the trace.
+    shares[:real] = values[:real] / (max(among.trace(), values[:real].sum()) or 1.0)
     return points, shares
+
+
+def _leading_eigenvectors(
+    multiply: Callable[[Floats], Floats], size: int, count: int
+) -> tuple[Floats, Floats]:
+    """The largest eigenvalues of the symmetric matrix that `multiply` applies, and their vectors.
+
+    By subspace iteration (Halko, Martinsson and Tropp, 2011), which never forms the matrix.
+    """
+    searched = count + _SPARE_DIRECTIONS
+    if size <= 2 * searched:
+        basis = np.eye(size)
+    else:
+        basis = np.random.default_rng(0).random((size, searched)) - 0.5
+        for _ in range(_SEARCH_STEPS - 1):
+            # A triangular factor keeps the columns apart for a fraction of the cost of QR.
+            basis = linalg.lu(multiply(basis), permute_l=True, check_finite=False)[0]
+        basis = np.linalg.qr(multiply(basis)).Q
+    values, turn = np.linalg.eigh(basis.T @ multiply(basis))
+    leading = slice(None, -count - 1, -1)
+    return values[leading], _pointing_up(basis @ turn[:, leading])
 
 
 def _pointing_up(axes: Floats) -> Floats:
