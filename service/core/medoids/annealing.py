@@ -16,6 +16,7 @@ from service.core.runtime.compiler import lean_kernel
 # must be gentle enough to leave most of them better off.
 _HOT, _MILD = (1.5, 0.7, 0.3), (0.35, 0.24, 0.16, 0.1)
 _SCREENED_CELLS = 2**14  # Fewer are priced before a screen is set up.
+_QUICK_CELLS = 2**17
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,6 +37,11 @@ class Candidates:
         by_point = np.empty((matrix.shape[1], len(rows)), np.float32)
         _gather(matrix, rows, by_point)
         return cls(rows, by_point)
+
+    @property
+    def are_quick(self) -> bool:
+        """Whether a few sweeps of all take less time than drawing up a shortlist."""
+        return self.by_point is not None and self.by_point.size <= _QUICK_CELLS
 
     def lowest(self, swapper: Swapper, scores: Floats, count: int = 0) -> Self:
         """The `count` with the lowest scores; or all, where that would save little."""
@@ -64,6 +70,8 @@ def descend(swapper: Swapper, candidates: Candidates) -> Floats:
         swaps, prices = candidates.sweep(swapper)
         if not swaps:
             return prices
+        if candidates.are_quick:
+            continue
         if (shortlist := candidates.lowest(swapper, prices)) is not candidates:
             descend(swapper, shortlist)
 
@@ -79,7 +87,7 @@ def walk(
     """From random medoids to good ones, by `bursts` of annealing on fresh shortlists."""
     shuffled = random.permutation(len(candidates.rows))
     swapper = Swapper(matrix, candidates.rows[shuffled < k])
-    descend(swapper, candidates.lowest(swapper, shuffled))
+    descend(swapper, candidates if candidates.are_quick else candidates.lowest(swapper, shuffled))
     for burst in range(bursts):
         progress((burst + 1) / (bursts + 1))
         shortlist = candidates.lowest(swapper, candidates.sweep(swapper)[1])

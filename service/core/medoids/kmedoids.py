@@ -55,26 +55,32 @@ class MedoidSearch:
         effort: str = "balanced",
         progress: Progress = unwatched,
         start: Ints | None = None,
+        start_cost: float = 0.0,
     ) -> Medoids:
-        """The best k medoids found. They cost no more than `start`, which may be fewer."""
+        """The best k medoids found. They cost no more than `start`, which may be fewer.
+
+        Where its cost is known, `start` is not measured again unless the search ends above that.
+        """
         space, originals = self._space, self._originals
         turns = BUDGETS[effort].refinements if len(self._sample) < space.size else 0
         searching = stage(progress, 0, 0.4) if turns else progress
         chosen = search_matrix(self._matrix, self._eligible, k, effort, self._seed, searching)
         found = _assign(space, originals[self._sample[chosen]], k, originals)
-        if start is not None:
+        if start is not None and found.cost > start_cost:
             found = min(found, _assign(space, start, k, originals), key=lambda each: each.cost)
-        random, cells = (
-            np.random.default_rng(self._seed),
-            max(self._matrix.size, LEAST_REFINED_CELLS),
-        )
+        return self._refined(found, k, turns, stage(progress, 0.4, 1)) if turns else found
+
+    def _refined(self, found: Medoids, k: int, turns: int, progress: Progress) -> Medoids:
+        space, originals = self._space, self._originals
+        random = np.random.default_rng(self._seed)
+        cells = max(self._matrix.size, LEAST_REFINED_CELLS)
         for turn in range(turns):
             rows = refine(space, found.rows, found.nearest, self._scale, cells, random)
             refined = _assign(space, originals[rows], k, originals)
             if refined.cost >= found.cost:
                 break
             found = refined
-            progress(0.4 + 0.6 * (turn + 1) / turns)
+            progress((turn + 1) / turns)
         return found
 
 

@@ -24,6 +24,7 @@ _FEWEST_STEPS, _MOST_STEPS = 100, 500
 _STEP_OVERHEAD = 20  # in offers, for each point
 _SMALL_PROBLEM, _SMALL_CLUSTER = 1200, 14  # rows
 _PROVEN = 1e-7
+_LANES = simd.FLOAT64_LANES
 
 
 class _Market(NamedTuple):
@@ -38,6 +39,8 @@ class _Market(NamedTuple):
     earnings: Floats  # (m,)
     ranking: Ints  # (m,) the k candidates that earn most, then the others
     keys: Floats  # (m,) scratch
+    matrix: Floats
+    rows: Ints  # (m,) the candidates' rows in it
 
 
 def worthwhile(rows: int, k: int, work: float) -> bool:
@@ -90,6 +93,8 @@ def _open_market(swapper: Swapper, candidates: Candidates) -> _Market:
         earnings=np.empty(len(rows)),
         ranking=np.arange(len(rows)),
         keys=np.empty(len(rows)),
+        matrix=matrix,
+        rows=rows,
     )
     _list_offers(matrix, rows, market.ceilings, starts, market.points, market.distances)
     return market
@@ -159,13 +164,15 @@ def _adjust_fees(market: _Market, k: int, stride: float) -> None:
 @lean_kernel
 def _take_stock(market: _Market, k: int) -> float:
     """Update the earnings and the ranking, and return the bound: the fees less the best k's."""
-    starts, points, distances, _, fees, _, earnings, ranking, keys = market
+    fees, _, earnings, ranking, keys = market[4:9]
+    # Where most pairs are listed, whole rows go through the vector registers faster than the list.
+    by_rows = _LANES * len(market.points) > len(earnings) * len(fees)
     for candidate in range(len(earnings)):
-        twice = 0.0
-        for pair in range(np.uint64(starts[candidate]), np.uint64(starts[candidate + 1])):
-            profit = fees[points[pair]] - distances[pair]
-            twice += profit + abs(profit)
-        earnings[candidate] = twice / 2
+        earnings[candidate] = (
+            _row_earnings(market.matrix[market.rows[candidate]], fees)
+            if by_rows
+            else _listed_earnings(market, candidate)
+        )
     for place in range(len(keys)):
         keys[place] = -earnings[ranking[place]]
     select_least(keys, ranking, k)
@@ -175,3 +182,28 @@ def _take_stock(market: _Market, k: int) -> float:
     for place in range(k):
         bound += keys[place]
     return bound
+
+
+@spliced_kernel
+def _listed_earnings(market: _Market, candidate: int) -> float:
+    """By how much the fees exceed a candidate's distances, in all."""
+    starts, points, distances, _, fees = market[:5]
+    twice = 0.0
+    for pair in range(np.uint64(starts[candidate]), np.uint64(starts[candidate + 1])):
+        profit = fees[points[pair]] - distances[pair]
+        twice += profit + abs(profit)
+    return twice / 2
+
+
+@spliced_kernel
+def _row_earnings(distances: Floats, fees: Floats) -> float:
+    """The same, from its distances to all points."""
+    whole = len(fees) - len(fees) % simd.WIDE_LANES
+    lanes = zero = simd.splat_wide(0.0)
+    for point in range(0, whole, simd.WIDE_LANES):
+        profits = simd.load_wide(fees, point) - simd.to_float64(simd.load_wide(distances, point))
+        lanes = lanes + simd.maximum(profits, zero)
+    total: float = simd.lane_sum(lanes)
+    for point in range(whole, len(fees)):
+        total += max(fees[point] - distances[point], 0.0)
+    return total

@@ -85,8 +85,9 @@ def test_road_networks_reach_the_integer_programme_s_optimum(k):
     assert found.cost == pytest.approx(optimal_cost(matrix, k))
 
 
-def test_the_relaxation_s_bound_follows_its_definition_and_never_passes_the_optimum():
-    x, k = np.random.default_rng(0).random((40, 2)), 6
+@pytest.mark.parametrize("k", [3, 6, 20])  # by whole rows of the matrix, and by listed pairs
+def test_the_relaxation_s_bound_follows_its_definition_and_never_passes_the_optimum(k):
+    x = np.random.default_rng(0).random((40, 2))
     matrix = cdist(x, x).astype(np.float32)
     swapper, optimum = Swapper(matrix, np.arange(k)), optimal_cost(matrix, k)
     market = relaxation._open_market(swapper, Candidates.of(matrix, np.arange(40), k))
