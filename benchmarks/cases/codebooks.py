@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.case import Case, Peer
 from service.algorithms.specs.choose_k_curve import reference_rows
-from service.core.choosing.gap import reference_count
+from service.core.choosing.gap import reference_batches
 
 
 def squared_error(x, labels):
@@ -46,7 +46,7 @@ def _scikit_learn_loop(x, parameters):
     random = np.random.default_rng(0)
     few = x[random.permutation(len(x))[: reference_rows(len(x), parameters["k_max"])]]
     references = random.uniform(
-        few.min(axis=0), few.max(axis=0), (reference_count(len(few)), *few.shape)
+        few.min(axis=0), few.max(axis=0), (sum(reference_batches(len(few))), *few.shape)
     )
     curve = []
     for k in range(1, parameters["k_max"] + 1):

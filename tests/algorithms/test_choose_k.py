@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from service.algorithms.catalog import CATALOG
 from service.algorithms.warmup import run_on_matrix
 from service.contract.problem import ProblemError
+from service.core.choosing.criteria import kmeans_bic
 from tests.algorithms.jobs import run, warning_codes
 
 IRIS = load_iris().data
@@ -135,6 +136,19 @@ def test_the_stragglers_of_a_long_tail_are_not_taken_for_clusters(width):
 def test_a_table_of_far_more_columns_than_rows_has_its_groups_found():
     found = choose(blobs(4, 4, each=10) @ np.random.default_rng(0).normal(size=(4, 500)), k_max=8)
     assert (found["k"], found["clear"]) == (4, True)
+
+
+@pytest.mark.parametrize(
+    "request_", [{}, {"model": "gaussian-mixture", "covariance_type": "spherical"}]
+)
+def test_the_criteria_of_few_wide_rows_are_those_of_all_their_columns(request_):
+    x = np.pad(2 * blobs(3, 200, each=20), ((0, 0), (0, 9))) + 1000
+    found = choose(x, k_min=3, k_max=3, **request_)
+    point, labels = found["curve"][0], found["model"].array("labels")
+    assert point["silhouette"] == pytest.approx(metrics.silhouette_score(x, labels))
+    assert point["calinski_harabasz"] == pytest.approx(metrics.calinski_harabasz_score(x, labels))
+    if not request_:
+        assert point["bic"] == pytest.approx(kmeans_bic(found["cost"], np.bincount(labels), 200))
 
 
 def test_a_range_that_ends_too_soon_asks_for_a_wider_one():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from service.core.choosing import gap
 from service.core.choosing.criteria import first_near_peak, kmeans_bic, knees
 from service.core.choosing.gap import gap_statistic
 from service.core.choosing.valleys import valley_evidence
@@ -34,3 +35,22 @@ def test_gaps_and_valleys_show_two_groups_and_not_an_even_spread():
         assert gaps.values[0] == 0
         assert (gaps.values[1] > 3 * gaps.errors[1]) == is_parted
         assert (valley_evidence(points, labels) > 1) == is_parted
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (2, 1), (33, 32), (200, 5)])
+def test_references_have_the_given_axes_exactly(rows, width):
+    lengths = np.geomspace(1, 1e-5, width) * (rows > 1)
+    boxes = gap._boxes(7, rows, lengths, np.random.default_rng(0))
+    np.testing.assert_allclose(boxes.mean(axis=1), 0, atol=1e-9)
+    for box in boxes:
+        np.testing.assert_allclose(box.T @ box, np.diag(lengths**2), atol=1e-6)
+
+
+def test_references_are_drawn_until_a_gap_is_beyond_doubt(monkeypatch):
+    counts, boxes = [], gap._boxes
+    monkeypatch.setattr(gap, "_boxes", lambda *given: counts.append(given[0]) or boxes(*given))
+    even = np.linspace(-1, 1, 400)[:, None]
+    for points, expected in (even, 19), (even + 9 * np.sign(even), 3):
+        counts.clear()
+        gap_statistic(points, 3, seed=0)
+        assert sum(counts) == expected

@@ -39,9 +39,11 @@ from service.core.scores.sampling import MOST_SUMS
 
 if TYPE_CHECKING:
     from service.core.distance.measure import Measure
+    from service.core.span import Span
 
 _USUAL_K_MAX = 12
 _LARGEST_K = 1000
+_MOST_SPANNED_ROWS = 2000
 _METRICS = {"kmeans": ("euclidean", "cosine"), "gaussian-mixture": ("euclidean",)}
 
 
@@ -120,6 +122,12 @@ def _counts(parameters: ChooseKParameters, rows: int) -> range:
     return range(max(1, parameters.k_min - 1), min(rows, (parameters.k_max or 0) + beyond) + 1)
 
 
+def _suits_span(size: tuple[int, ...], parameters: ChooseKParameters) -> bool:
+    """Whether the candidates are fitted and judged in the span of the rows."""
+    by_means = parameters.model != "kmedoids" and parameters.metric == "euclidean"
+    return by_means and size[0] < min(size[1] / 1.5, _MOST_SPANNED_ROWS)
+
+
 def estimate(shape: Shape, parameters: ChooseKParameters) -> Estimate:
     counts = _counts(parameters, shape.rows)
     n, d, k = shape.rows, shape.width, counts[-1]
@@ -134,6 +142,7 @@ def estimate(shape: Shape, parameters: ChooseKParameters) -> Estimate:
     held = one.memory_bytes if parameters.model == "kmedoids" else 20 * n
     memory = max(one.memory_bytes + kept, held + judging)
     memory += n * (12 + len(counts) * (1 if k < 256 else 2)) + 8 * d * sum(counts)
+    memory += 48 * n * n if _suits_span((n, d), parameters) else 0
     if parameters.covariance_type in ("full", "tied"):
         memory += 24 * (d + 16) ** 2 * sum(counts)
     seconds = one.seconds * (1 + len(counts) / 4) + sampled**2 * pair_seconds(shape, parameters)
@@ -150,22 +159,22 @@ def _model_estimate(shape: Shape, parameters: ChooseKParameters, k: int) -> Esti
 
 
 def fit(inputs: Inputs, parameters: ChooseKParameters, progress: Progress) -> Fit:
-    measure = measure_of(inputs, parameters)
-    sweep = _sweep(inputs, parameters, measure, stage(progress, 0, 0.1))
-    rows = inputs.table.summary.rows if measure.metric == "given" else len(inputs.x)
+    measure, span = measure_of(inputs, parameters), _span(inputs, parameters)
+    x = span.rows if span else inputs.x
+    rows = inputs.table.summary.rows if measure.metric == "given" else len(x)
+    sweep = _sweep(inputs, parameters, measure, span, stage(progress, 0, 0.1))
     candidates = sweep.candidates(_counts(parameters, rows), stage(progress, 0.1, 0.55))
-    curve = Curve(inputs, parameters, measure, candidates, stage(progress, 0.55, 0.8))
+    curve = Curve(inputs, parameters, measure, x, candidates)
 
-    # A full search changes a candidate's criteria a little, which may change the choice.
-    finished: dict[int, Fit] = {}
-    place, criterion = curve.choose()
-    while place not in finished:
-        watch = unwatched if finished else stage(progress, 0.8, 0.95)
-        better, finished[place] = sweep.finish(curve.candidate(place), watch)
-        curve.improve(place, better)
-        place, criterion = curve.choose()
+    earlier, later = stage(progress, 0.55, 0.75), stage(progress, 0.75, 0.95)
+    if "silhouette" in curve.voters:
+        curve.add_silhouettes(earlier)
+        place, criterion, chosen = _choose(curve, sweep, later)
+    else:
+        place, criterion, chosen = _choose(curve, sweep, earlier)
+        curve.add_silhouettes(later)
 
-    chosen, points = finished[place], curve.points()
+    points = curve.points()
     doubts = _doubts(parameters, curve.candidate(place), curve.has_clusters(place))
     scores, notes = _scores(inputs, parameters, chosen, points[place]["silhouette"])
     if len(curve.sample.rows) < rows:
@@ -178,12 +187,34 @@ def fit(inputs: Inputs, parameters: ChooseKParameters, progress: Progress) -> Fi
     )
 
 
+def _span(inputs: Inputs, parameters: ChooseKParameters) -> "Span | None":
+    from service.core.span import row_span
+
+    return row_span(inputs.x) if _suits_span(inputs.x.shape, parameters) else None
+
+
 def _sweep(
-    inputs: Inputs, parameters: ChooseKParameters, measure: "Measure", progress: Progress
-) -> Sweep:
+    inputs: Inputs, parameters: ChooseKParameters, measure: "Measure", span: "Span | None",
+    progress: Progress,
+) -> Sweep:  # fmt: skip
     if parameters.model == "kmedoids":
         return MedoidSweep(inputs, parameters, measure, progress)
-    return (KMeansSweep if parameters.model == "kmeans" else MixtureSweep)(inputs, parameters)
+    return (KMeansSweep if parameters.model == "kmeans" else MixtureSweep)(inputs, parameters, span)
+
+
+def _choose(curve: Curve, sweep: Sweep, progress: Progress) -> tuple[int, str, Fit]:
+    """The place of the best k, the criterion that says so, and the full fit there.
+
+    A full search changes a candidate's criteria a little, which may change the choice.
+    """
+    finished: dict[int, Fit] = {}
+    place, criterion = curve.choose()
+    while place not in finished:
+        watch = unwatched if finished else progress
+        better, finished[place] = sweep.finish(curve.candidate(place), watch)
+        curve.improve(place, better)
+        place, criterion = curve.choose()
+    return place, criterion, finished[place]
 
 
 def _doubts(parameters: ChooseKParameters, chosen: Candidate, has_clusters: bool) -> list[Notice]:

@@ -9,12 +9,14 @@ from service.algorithms.common.medoids import medoid_fit
 from service.algorithms.common.normals import mixture_criteria, mixture_fit
 from service.algorithms.spec import Fit, Inputs
 from service.algorithms.specs import gaussian_mixture, kmeans
-from service.core.arrays import Ints
+from service.core.arrays import Floats, Ints
 from service.core.progress import Progress, stage
+from service.core.tally import tally
 
 if TYPE_CHECKING:
     from service.algorithms.specs.choose_k import ChooseKParameters
     from service.core.distance.measure import Measure
+    from service.core.span import Span
 
 _ROUNDING = 1e-9
 
@@ -54,8 +56,11 @@ def _is_worse(cost: float, candidate: Candidate) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class KMeansSweep:
+    """With a `span`, candidates are fitted in its coordinates."""
+
     inputs: Inputs
     parameters: "ChooseKParameters"
+    span: "Span | None"
 
     @staticmethod
     def request(parameters: "ChooseKParameters", k: int) -> kmeans.KMeansParameters:
@@ -68,7 +73,8 @@ class KMeansSweep:
         from service.core.kmeans.nearest import nearest_centers
 
         spherical = self.parameters.metric == "cosine"
-        x = unit_rows(self.inputs.x) if spherical else self.inputs.x
+        x = self.span.rows if self.span else self.inputs.x
+        x = unit_rows(x) if spherical else x
         effort, seed, found = self.parameters.effort, self.parameters.seed, []
         for centers in sweep_centers(x, counts, effort, spherical, seed, stage(progress, 0, 0.7)):
             nearest, k = nearest_centers(x, centers), len(centers)
@@ -81,7 +87,8 @@ class KMeansSweep:
         request = self.request(self.parameters, candidate.k)
         fit = kmeans.fit(self.inputs, request, stage(progress, 0, 0.7))
         if _is_worse(fit.members["cost"], candidate):
-            start = self.inputs.features.preparation.restore(candidate.model).tolist()
+            centers = self.span.lift(candidate.model) if self.span else candidate.model
+            start = self.inputs.features.preparation.restore(centers).tolist()
             request = request.model_copy(update={"initial_centers": start})
             fit = replace(
                 kmeans.fit(self.inputs, request, stage(progress, 0.7, 1)), keep_order=False
@@ -95,6 +102,7 @@ class MixtureSweep:
 
     inputs: Inputs
     parameters: "ChooseKParameters"
+    span: "Span | None"
 
     @staticmethod
     def request(
@@ -109,27 +117,33 @@ class MixtureSweep:
         from service.core.gaussian.mixture import fit_mixture
         from service.core.spatial.duplicates import distinct_rows
 
-        x, parameters, found = self.inputs.x, self.parameters, []
-        starts = sweep_centers(x, counts, parameters.effort, seed=parameters.seed)
-        points = len(distinct_rows(x)[0])
-        for centers in starts:
+        x, parameters, span = self.inputs.x, self.parameters, self.span
+        starts = sweep_centers(
+            span.rows if span else x,
+            counts,
+            parameters.effort,
+            seed=parameters.seed,
+            search=parameters.effort == "thorough",
+        )
+        points, advance = len(distinct_rows(x)[0]), tally(progress, sum(map(len, starts)))
+
+        def climb(centers: Floats) -> Candidate:
             mixture = fit_mixture(
                 x,
                 k := len(centers),
                 parameters.covariance_type or "full",
                 effort="balanced" if parameters.effort == "thorough" else "fast",
-                centers=centers,
+                centers=span.lift(centers) if span else centers,
                 seed=parameters.seed,
             )
             labels = _compact(place(x, mixture.subspace.columns, mixture.density).labels, k)
             judged = mixture_criteria(mixture, self.inputs)
             degenerate = bool(mixture.degenerate.any()) or len(mixture.degenerate) < k
+            advance(k)
             cost = -judged["log_likelihood"]
-            found.append(
-                Candidate(k, cost, labels, mixture, judged["bic"], degenerate, k == points)
-            )
-            progress((len(found) / len(starts)) ** 2)
-        return found
+            return Candidate(k, cost, labels, mixture, judged["bic"], degenerate, k == points)
+
+        return [climb(centers) for centers in starts]
 
     def finish(self, candidate: Candidate, progress: Progress) -> tuple[Candidate, Fit]:
         fit = gaussian_mixture.fit(
@@ -162,12 +176,10 @@ class MedoidSweep:
 
     def candidates(self, counts: range, progress: Progress) -> list[Candidate]:
         found: list[Candidate] = []
+        effort = "balanced" if self._effort == "thorough" else "fast"
         for k in counts:
-            medoids = self._search.solve(
-                k,
-                "balanced" if self._effort == "thorough" else "fast",
-                start=found[-1].model if found else None,
-            )
+            start, cost = (found[-1].model, found[-1].cost) if found else (None, 0.0)
+            medoids = self._search.solve(k, effort, start=start, start_cost=cost)
             if len(medoids.rows) < k and found:
                 break
             labels = _compact(medoids.nearest.labels, k)
@@ -176,6 +188,7 @@ class MedoidSweep:
         return found
 
     def finish(self, candidate: Candidate, progress: Progress) -> tuple[Candidate, Fit]:
-        medoids = self._search.solve(candidate.k, self._effort, progress, candidate.model)
+        start, cost = candidate.model, candidate.cost
+        medoids = self._search.solve(candidate.k, self._effort, progress, start, cost)
         fit = medoid_fit(self._inputs, self._measure, self._space, medoids, self._rows)
         return replace(candidate, cost=medoids.cost, labels=medoids.nearest.labels), fit

@@ -3,6 +3,8 @@
 A curve has NaN where its criterion is undefined, and an infinity where a fit is exact.
 """
 
+import math
+
 import numpy as np
 
 from service.core.arrays import Floats, Ints
@@ -17,9 +19,11 @@ def knees(levels: Floats) -> Floats:
         falls = np.append(np.nan, -np.diff(levels))
     flat = 1e-3 * falls[np.isfinite(falls)].sum() / len(falls) + 1e-12
     found = np.where(np.isposinf(falls), np.inf, np.nan)
-    for at in range(1, len(falls) - 1):
-        if np.isfinite(falls[at]):
-            found[at] = falls[at] / max(falls[at + 1 :][:KNEE_REACH].mean(), flat)
+    steps = falls.tolist()
+    for at in range(1, len(steps) - 1):
+        if math.isfinite(steps[at]):
+            later = steps[at + 1 : at + 1 + KNEE_REACH]
+            found[at] = steps[at] / max(sum(later) / len(later), flat)
     return found
 
 

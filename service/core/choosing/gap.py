@@ -13,6 +13,7 @@ from service.core.arrays import Floats
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 
+_BEYOND_DOUBT = 12.0  # standard errors
 _CANDIDATES = 4
 _TOL = 1e-3
 _LEAST_SHARE = 1e-12  # of the total cost; stands for a cost of zero
@@ -26,15 +27,16 @@ class Gaps:
     errors: Floats
 
 
-def reference_count(rows: int) -> int:
-    """How many references are drawn. The costs of few rows vary more, and take little time."""
-    return 19 if rows <= 500 else 7
+def reference_batches(rows: int) -> tuple[int, ...]:
+    """How many references to draw in turn. Few rows vary more in cost, and take little time."""
+    return (3, 4, 12) if rows <= 500 else (3, 4)
 
 
 def gap_statistic(points: Floats, k_max: int, seed: int, on_sphere: bool = False) -> Gaps:
     """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters.
 
     Points `on_sphere` are tighter than a box for that reason alone, so the references join them.
+    No more references are drawn once some gap is beyond doubt.
     """
     lengths, weights = np.linalg.norm(points, axis=0), np.ones(len(points))
     random = np.random.default_rng(seed).spawn(1)[0]
@@ -44,18 +46,31 @@ def gap_statistic(points: Floats, k_max: int, seed: int, on_sphere: bool = False
         costs = SmallFit(rows, weights, k_max).growing_costs(draws, _TOL)
         return np.log(np.maximum(costs / (costs[0] or 1), _LEAST_SHARE))
 
-    count = reference_count(len(points))
-    boxes = random.random((count, *points.shape))
-    boxes = np.ascontiguousarray(
-        np.linalg.qr(boxes - boxes.mean(axis=1, keepdims=True)).Q * lengths
-    )
-    if on_sphere:
-        boxes = _onto_sphere(boxes, points)
-    own, *references = parallel.map_items(log_costs, [points, *boxes])
+    costs: list[Floats] = []
+    for count in reference_batches(len(points)):
+        boxes = _boxes(count, len(points), lengths, random)
+        boxes = _onto_sphere(boxes, points) if on_sphere else boxes
+        costs += parallel.map_items(log_costs, [*boxes] if costs else [points, *boxes])
+        gaps = _compare(costs[0], costs[1:])
+        if (gaps.values > _BEYOND_DOUBT * gaps.errors).any():
+            break
+    return gaps
+
+
+def _compare(own: Floats, references: list[Floats]) -> Gaps:
     # So few references give a poor variance, but it changes slowly with k.
     variances = uniform_filter1d(np.var(references, axis=0, ddof=1), 5, mode="nearest")
-    errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / count))
+    errors = np.sqrt(np.maximum(variances, 0) * (1 + 1 / len(references)))
     return Gaps(np.mean(references, axis=0) - own, errors)
+
+
+def _boxes(count: int, rows: int, lengths: Floats, random: np.random.Generator) -> Floats:
+    """`count` tables of uniform rows, whose columns are centred, uncorrelated and of `lengths`."""
+    boxes = random.random((count, rows, len(lengths)))
+    boxes -= boxes.mean(axis=1, keepdims=True)
+    # The ridge serves a single row, and columns that chance has made dependent.
+    roots = np.linalg.cholesky(boxes.mT @ boxes + 1e-12 * np.eye(len(lengths)), upper=True)
+    return np.asarray(boxes @ (np.linalg.inv(roots) * lengths))
 
 
 def _onto_sphere(boxes: Floats, points: Floats) -> Floats:

@@ -9,33 +9,34 @@ from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.sampling import Sample, all_rows, draw_evenly, sensitive_sample
 from service.core.kmeans.search.merging import merge_down
 from service.core.kmeans.seeding import plus_plus
+from service.core.kmeans.small import SmallFit
 from service.core.progress import Progress, unwatched
-from service.core.span import row_span
 
 _STEPS = 10
-_MOST_SPANNED_ROWS = 2000
+_TOL = 1e-3
 
 
 def sweep_centers(
     x: Floats, counts: range, effort: Effort, spherical: bool = False, seed: int = 0,
-    progress: Progress = unwatched,
+    progress: Progress = unwatched, search: bool = True,
 ) -> list[Floats]:  # fmt: skip
     """Centres for each of `counts` in turn, as far as the number of distinct rows allows.
 
-    If that is below them all, the one answer is those rows.
+    If that is below them all, the one answer is those rows. Without `search`, the centres that
+    are left by a merge are only settled, which is enough for the start of another model.
     """
     # So good a start leaves little to search for.
     lesser: Effort = "balanced" if effort == "thorough" else "fast"
     surplus = min(len(x), counts[-1] * 5 // 4 + 2)
     sample = _sample(x, surplus, BUDGETS[lesser].sample_size(surplus), np.random.default_rng(seed))
-    n, d = sample.x.shape
-    is_wide = surplus < n < min(d / 2, _MOST_SPANNED_ROWS)
-    span = row_span(sample.x) if is_wide and not spherical else None
-    rows = span.rows if span else sample.x
 
     def fit(k: int, start: Floats | None) -> tuple[Floats, Floats]:
+        if start is not None and not search:
+            small = SmallFit(sample.x.astype(np.float64, copy=False), sample.weights, k)
+            if len(centers := small.settled(start, _TOL)) == k:
+                return centers, np.bincount(small.labels, sample.weights)
         found = kmeans(
-            rows, k, effort=lesser, weights=sample.weights, spherical=spherical,
+            sample.x, k, effort=lesser, weights=sample.weights, spherical=spherical,
             initial_centers=start, max_iter=_STEPS, seed=seed + k,
         )  # fmt: skip
         return found.centers, np.bincount(found.labels, sample.weights)
@@ -46,7 +47,7 @@ def sweep_centers(
         if k < len(centers):
             centers, mass = fit(k, merge_down(centers, mass, k))
         if k == len(centers):
-            fitted.append(span.lift(centers) if span else centers)
+            fitted.append(centers)
         progress(len(fitted) / len(counts))
     return fitted[::-1] or [centers]
 
