@@ -78,7 +78,7 @@ async def job_response(services: Services, job: JobRecord, *, arrays: bool) -> R
     if job.submission.bulky_parameters is None:
         if job.model is None:
             return json_response(answer)
-        if model := services.model_at_hand(job.model):
+        if model := services.model_at_hand(job.model, arrays=arrays):
             return complete(model)
     return await services.run("quick", lambda: complete(None))
 

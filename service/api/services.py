@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 from fastapi import Depends, Request
 
 from service.algorithms.model import Model
+from service.api.referents import Referents
 from service.api.settings import ApiSettings
-from service.contract.dataset import TableSummary
 from service.contract.problem import ProblemError
 from service.core.runtime import parallel
 from service.process import machine
@@ -29,8 +29,8 @@ Pool: TypeAlias = Literal["quick", "slow", "uploads", "plots"]
 SMALL_BYTES = 64 << 10
 """Up to this size, a body or a model is handled on the event loop."""
 
+_SMALL_BYTES_WITHOUT_ARRAYS = 1 << 20
 _CACHE_SECONDS = 10
-_CACHED_COLUMNS = 40_000
 
 
 class Services:
@@ -39,6 +39,7 @@ class Services:
     def __init__(self, settings: ApiSettings, store: Store) -> None:
         self.settings = settings
         self.store = store
+        self.referents = Referents(store)
         threads = max(2, machine.core_count())
         self._pools: dict[Pool, ThreadPoolExecutor] = {
             "quick": ThreadPoolExecutor(16, "quick"),
@@ -49,7 +50,6 @@ class Services:
         self._core_started: asyncio.Future[None] | None = None
         self._models: TTLCache[str, Model] = TTLCache(64, _CACHE_SECONDS)
         self._models_lock = threading.Lock()
-        self._summaries: LRUCache[str, TableSummary] = LRUCache(_CACHED_COLUMNS, _weight)
         self._offered_memory: TTLCache[None, int] = TTLCache(1, 1)
 
     async def run(self, pool: Pool, work: Callable[[], Outcome]) -> Outcome:
@@ -66,13 +66,15 @@ class Services:
 
         return rest(await self.run("slow", lambda: next(chunks, None)))
 
-    def model_at_hand(self, key: str) -> Model | None:
-        """The model, if reading it whole costs less than handing the work to a thread."""
+    def model_at_hand(self, key: str, *, arrays: bool) -> Model | None:
+        """The model, if reading its result costs less than handing the work to a thread."""
         if self.settings.storage.is_bucket:
             return None
         path = self.store.storage.fetch(key)
-        model = Model.open(path) if path.stat().st_size <= SMALL_BYTES else None
-        return model if model and model.count_values() <= SMALL_BYTES // 4 else None
+        if path.stat().st_size > (SMALL_BYTES if arrays else _SMALL_BYTES_WITHOUT_ARRAYS):
+            return None
+        model = Model.open(path)
+        return None if arrays and model.count_values() > SMALL_BYTES // 4 else model
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""
@@ -107,16 +109,6 @@ class Services:
         key = job.submission.table
         return await self.run("quick", lambda: Table.open(self.store.storage.fetch(key)))
 
-    async def dataset_table(self, tenant: str, dataset_id: str) -> tuple[str, TableSummary]:
-        """The storage key and the summary of a dataset's rows."""
-        key = await self.store.datasets.table_key(tenant, dataset_id)
-        if key is not None and (summary := self._summaries.get(key)) is not None:
-            return key, summary
-        dataset = await self.store.datasets.get(tenant, dataset_id)
-        summary = TableSummary.model_validate_json(dataset.summary)
-        self._summaries[dataset.table] = summary
-        return dataset.table, summary
-
     async def job_memory_bytes(self) -> int:
         """The most that a job may need: what the largest worker offers, within our own limit."""
         limit = self.settings.max_job_memory_bytes
@@ -132,11 +124,6 @@ class Services:
             await asyncio.sleep(1)
             with self._models_lock:
                 self._models.expire()
-
-
-def _weight(summary: TableSummary) -> int:
-    """Its columns, within bounds that let the cache hold from one summary to a few hundred."""
-    return min(max(100, len(summary.columns)), _CACHED_COLUMNS)
 
 
 def model_key(job: JobRecord) -> str:

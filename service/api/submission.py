@@ -1,6 +1,7 @@
 """From a validated request to a queued job."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,8 +55,8 @@ async def submit(
         )
         record = await call.store.jobs.find_idempotent(call.tenant, key_digest)
     if record is None:
-        draft = _Draft(call, spec, parameters, job_id, is_small)
-        record = await draft.accept(key_digest, fingerprint)
+        draft = _Draft(call, spec, parameters, job_id, is_small, key_digest, fingerprint)
+        record = await draft.accept()
     if record.submission.fingerprint != fingerprint:
         raise ProblemError(
             "idempotency_conflict",
@@ -73,14 +74,30 @@ class _Draft:
     parameters: JobParameters
     job_id: str
     is_small: bool
+    key_digest: str | None
+    fingerprint: str | None
 
-    async def accept(self, key_digest: str | None, fingerprint: str | None) -> JobRecord:
+    async def accept(self) -> JobRecord:
+        """Where a second try is cheap, first go by what is remembered. `referents.py` says why."""
+        if self.is_small and not self._has_inline_rows:
+            with suppress(ProblemError, FileNotFoundError):
+                return await self._record(afresh=False)
+        return await self._record(afresh=True)
+
+    @property
+    def _has_inline_rows(self) -> bool:
+        return self.parameters.data is not None or self.parameters.records is not None
+
+    async def _record(self, *, afresh: bool) -> JobRecord:
         call, parameters, settings = self.call, self.parameters, self.call.services.settings
         if not self.is_small or settings.storage.is_bucket:
             await call.store.jobs.require_place(settings.max_queued_jobs)
-        jobs = {field: await call.job(name) for field, name in parameters.source_jobs().items()}
+        jobs = {
+            field: await call.services.referents.job(call.tenant, name, afresh=afresh)
+            for field, name in parameters.source_jobs().items()
+        }
         models: dict[str, Model] = {f: await call.services.model(job) for f, job in jobs.items()}
-        rows = await self._find_rows()
+        rows = await self._find_rows(jobs, afresh=afresh)
         call.store.storage.require_room(rows.unsaved.matrix.nbytes if rows.unsaved else 0)
         limits = Limits(await call.services.job_memory_bytes(), settings.max_columns)
         admission = admit(self.spec, parameters, rows.summary, models, limits)
@@ -111,23 +128,23 @@ class _Draft:
             limits={"memory_bytes": limits.memory_bytes, "max_columns": limits.max_columns},
             timeout_seconds=parameters.timeout_seconds,
             ttl_seconds=parameters.ttl_seconds,
-            idempotency_key=key_digest,
-            fingerprint=fingerprint,
+            idempotency_key=self.key_digest,
+            fingerprint=self.fingerprint,
         )
         return await call.store.jobs.create(
             submission, recorded, admission.warnings, settings.max_queued_jobs
         )
 
-    async def _find_rows(self) -> _Rows:
+    async def _find_rows(self, jobs: dict[str, JobRecord], *, afresh: bool) -> _Rows:
         call, parameters, services = self.call, self.parameters, self.call.services
-        if parameters.dataset_id is not None:
-            key, summary = await services.dataset_table(call.tenant, parameters.dataset_id)
-            owner = Reference("dataset", parameters.dataset_id)
-            return _Rows(summary, key, owner, owner.id)
-        if parameters.data is None and parameters.records is None:
-            lender = await call.job(parameters.borrows_rows_from() or "")
-            summary, lent = (await services.table(lender)).summary, lender.submission
-            return _Rows(summary, lent.table, lent.table_owner, lent.dataset_id)
+        if (name := parameters.dataset_id) is not None:
+            key, summary = await services.referents.table(call.tenant, name, afresh=afresh)
+            return _Rows(summary, key, Reference("dataset", name), name)
+        if not self._has_inline_rows:
+            lent, summaries = jobs["job_id"].submission, services.referents.summaries
+            if afresh or lent.table not in summaries:
+                summaries[lent.table] = (await services.table(jobs["job_id"])).summary
+            return _Rows(summaries[lent.table], lent.table, lent.table_owner, lent.dataset_id)
 
         def build() -> Table:
             return inline_table(parameters, max_columns=services.settings.max_columns)

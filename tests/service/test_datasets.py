@@ -89,6 +89,21 @@ def test_a_result_outlives_its_dataset(service):
     problem(client.get(job["links"]["rows"]), 410, "rows_gone")
 
 
+def test_a_job_sees_that_what_it_names_was_deleted_or_replaced(service):
+    client, name = service.client, upload(service.client, id=new_name())
+    request = {"dataset_id": name, "k": 2}
+    source = {"job_id": run(client, request)["id"]}
+    run(client, source, "evaluate")
+    for column, choice in (("a", {}), ("b", {"columns": ["b"]})):
+        client.delete(f"/v1/datasets/{name}")
+        problem(client.post("/v1/kmeans", json=request), 404, "dataset_not_found")
+        upload(client, f"{column}\n1.5\n5\n9\n".encode(), id=name)
+        assert run(client, request | choice)["result"]["features"] == [column]
+    problem(client.post("/v1/evaluate", json=source), 410, "rows_gone")
+    client.delete(f"/v1/jobs/{source['job_id']}")
+    problem(client.post("/v1/evaluate", json=source), 404, "job_not_found")
+
+
 def test_deleting_and_expiring_free_the_files(service):
     client, storage = service.client, service.data_dir / "storage"
     before = stored(storage)
