@@ -36,25 +36,51 @@ class Database:
         self._source = _source()
         self._digest = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
         self._channel: Channel | None = None
+        self._idle_channels: list[Channel] = []  # for calls that block
 
     async def call(self, operation: str, *arguments: Argument | None) -> Any:
         """Run one operation atomically. `None` arrives as the empty string."""
-        sent = ["" if argument is None else argument for argument in arguments]
+        sent = _script_arguments(operation, arguments)
         try:
-            return await self._send("EVALSHA", self._digest, 0, operation, *sent)
+            return await self._send("EVALSHA", self._digest, *sent)
         except NoScriptError:  # Redis forgets scripts when it restarts.
-            return await self._send("EVAL", self._source, 0, operation, *sent)
+            return await self._send("EVAL", self._source, *sent)
+
+    async def call_when_rung(self, bell: str, operation: str, *arguments: Argument | None) -> Any:
+        """Have Redis run the operation once the list `bell` has an item, or `LISTEN_SECONDS` end.
+
+        It then shares one sync with the call that rang, and never runs for a process that died.
+        """
+        channel = self._idle_channels.pop() if self._idle_channels else None
+        if channel is None or not channel.is_open:
+            channel = self._new_channel(LISTEN_SECONDS + PATIENCE_SECONDS)
+        try:
+            channel.send("BLPOP", bell, LISTEN_SECONDS).cancel()  # Its answer tells nothing.
+            sent = _script_arguments(operation, arguments)
+            answer = await channel.send("EVALSHA", self._digest, *sent)
+        except BaseException:
+            await channel.close()
+            raise
+        self._idle_channels.append(channel)
+        return answer
 
     async def close(self) -> None:
-        if self._channel is not None:
-            await self._channel.close()
+        for channel in filter(None, [self._channel, *self._idle_channels]):
+            await channel.close()
         await self.redis.aclose()
 
     def _send(self, *command: Argument) -> Awaitable[Any]:
         if self._channel is None or not self._channel.is_open:
-            pool: Any = self.redis.connection_pool
-            self._channel = Channel(pool.make_connection(), PATIENCE_SECONDS)
+            self._channel = self._new_channel(PATIENCE_SECONDS)
         return self._channel.send(*command)
+
+    def _new_channel(self, patience_seconds: float) -> Channel:
+        pool: Any = self.redis.connection_pool
+        return Channel(pool.make_connection(), patience_seconds)
+
+
+def _script_arguments(operation: str, arguments: Sequence[Argument | None]) -> list[Argument]:
+    return [0, operation, *("" if argument is None else argument for argument in arguments)]
 
 
 def paired(flat: Sequence[str]) -> dict[str, str]:

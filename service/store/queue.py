@@ -7,17 +7,18 @@ awaits a worker is enough for any number of jobs, and a busy lane spends nothing
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any, Literal
 
 from docket import Docket, Worker
-from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from service.contract.stored import FORMAT
 from service.store.attempt import Attempt
-from service.store.database import LANES, LISTEN_SECONDS, PATIENCE_SECONDS, Database, Lane
-from service.store.records import JobRecord
+from service.store.channel import Argument
+from service.store.database import LANES, PATIENCE_SECONDS, Database, Lane
+from service.store.records import JobRecord, new_id
 
 _TASK = "take_jobs"
 
@@ -30,19 +31,21 @@ async def _signature() -> None:
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """A worker's request for one job."""
+
+    lane: Lane
+    memory_bytes: int
+    lease_seconds: float
+    name: str = field(default_factory=new_id)
+
+
+@dataclass(frozen=True, slots=True)
 class Bell:
-    """What a worker gets from an empty lane."""
+    """What a worker gets from an empty lane. It rings if a job comes within a moment."""
 
-    redis: Redis
+    claim: Claim
     key: str
-
-    async def rings(self) -> bool:
-        """Wait a moment for the lane's next job, and return whether it has come."""
-        try:
-            async with asyncio.timeout(LISTEN_SECONDS + PATIENCE_SECONDS):
-                return await self.redis.blpop([self.key], LISTEN_SECONDS) is not None
-        except (RedisError, TimeoutError):
-            return False
 
 
 class Queue:
@@ -88,21 +91,36 @@ class Queue:
         ) as consumer:
             await consumer.run_forever()
 
-    async def claim(
-        self, lane: Lane, name: str, *, is_repeat: bool, memory_bytes: int, lease_seconds: float
-    ) -> Attempt | Bell | None:
-        """Begin an attempt at the lane's next job. To repeat a call, give the same `name`.
+    async def claim(self, claim: Claim, *, is_repeat: bool = False) -> Attempt | Bell | None:
+        """Begin an attempt at the lane's next job. Repeat a claim whose answer was lost.
 
         None means later. Either the queued jobs need another worker's memory or version, or a
         running job's owner has stopped beating, and will be heard again or lose it to `Leases`.
         """
-        outcome, lacks_call, found = await self._database.call(
-            "claim_job",
-            *(lane, *self.messages(lane), name, "repeat" if is_repeat else None),
-            *(FORMAT, memory_bytes, lease_seconds),
-        )
+        arguments = self._arguments(claim, "repeat" if is_repeat else "first")
+        return await self._outcome(claim, *await self._database.call("claim_job", *arguments))
+
+    async def claim_when_rung(self, bell: Bell) -> Attempt | Bell | None:
+        """Make the bell's claim again as soon as a job comes. None if none does."""
+        arguments = self._arguments(bell.claim, "last")
+        answer = await self._database.call_when_rung(bell.key, "claim_job", *arguments)
+        return await self._outcome(bell.claim, *answer)
+
+    async def stop_listening(self, bell: Bell) -> None:
+        """End `claim_when_rung` now. It may have a job all the same."""
+        await self._database.call("stop_listening", bell.claim.lane, bell.key)
+
+    def _arguments(self, claim: Claim, turn: Literal["first", "repeat", "last"]) -> list[Argument]:
+        return [
+            *(claim.lane, *self.messages(claim.lane), claim.name, turn),
+            *(FORMAT, claim.memory_bytes, claim.lease_seconds),
+        ]
+
+    async def _outcome(
+        self, claim: Claim, outcome: str, lacks_call: int, found: Any
+    ) -> Attempt | Bell | None:
         if lacks_call:
-            await self.call_worker(lane)
+            await self.call_worker(claim.lane)
         if outcome == "claimed":
             return Attempt(self._database, JobRecord.parse(found))
-        return Bell(self._database.redis, found) if outcome == "empty" else None
+        return Bell(claim, found) if outcome == "empty" else None

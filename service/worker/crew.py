@@ -40,14 +40,17 @@ class Crew:
             await child.ready.wait()
 
     @asynccontextmanager
-    async def borrow(self, lane: Lane) -> AsyncIterator[Child | None]:
-        """A ready process for one job, or None once the worker is stopping."""
+    async def borrow(self, lane: Lane, seconds: float | None = None) -> AsyncIterator[Child | None]:
+        """A ready process for one job, or None after `seconds` or once the worker is stopping."""
         turn: asyncio.Future[Child | None] = asyncio.get_running_loop().create_future()
         self._waiting[lane].append(turn)
         self._hand_out()
         try:
-            yield await turn
+            if not turn.done():
+                await asyncio.wait([turn], timeout=seconds)
+            yield None if turn.cancel() else turn.result()
         finally:
+            turn.cancel()
             if not turn.cancelled() and (child := turn.result()):
                 self._busy.remove(child)
                 self._hand_out()

@@ -11,8 +11,8 @@ from redis.exceptions import RedisError
 from service.contract.problem import Problem, ProblemError
 from service.store.attempt import Attempt
 from service.store.database import Lane
-from service.store.queue import Bell, Queue
-from service.store.records import JobRecord, new_id
+from service.store.queue import Bell, Claim, Queue
+from service.store.records import JobRecord
 from service.worker.child import Child
 from service.worker.crew import Crew
 from service.worker.messages import PULSE_SECONDS, Assignment, Report
@@ -55,40 +55,43 @@ class Slot:
         async with self._crew.borrow(self._lane) as child:
             if child is None:
                 return False
-            found = await self._claim()
+            found = await self._claim(Claim(self._lane, self._memory_bytes, self._lease_seconds))
             if isinstance(found, Attempt):
                 ending = await self._supervise(child, found)
-        if isinstance(found, Bell):
-            return await self._rings(found)
         if found is None:
             return await self._pause(PULSE_SECONDS)
+        if isinstance(found, Bell):
+            if not isinstance(found := await self._listen(found), Attempt):
+                return found is not None
+            # The process was free for other slots meanwhile. If it stays taken, the job goes back.
+            async with self._crew.borrow(self._lane, PULSE_SECONDS) as child:
+                ending = await self._supervise(child, found) if child else Report("interrupted")
         recordings.create_task(self._record(found, ending))
         if ending.event == "postponed":
             return await self._pause(_POSTPONED_SECONDS)
         await asyncio.sleep(0)  # The record goes first, in one round trip with the next claim.
         return time.monotonic() < deadline
 
-    async def _claim(self) -> Attempt | Bell | None:
-        name, is_repeat = new_id(), False
+    async def _claim(self, claim: Claim, *, is_repeat: bool = False) -> Attempt | Bell | None:
         while True:
             try:
-                return await self._queue.claim(
-                    self._lane,
-                    name,
-                    is_repeat=is_repeat,
-                    memory_bytes=self._memory_bytes,
-                    lease_seconds=self._lease_seconds,
-                )
+                return await self._queue.claim(claim, is_repeat=is_repeat)
             except RedisError:
                 is_repeat = True
                 if not await self._pause(PULSE_SECONDS):
                     return None
 
-    async def _rings(self, bell: Bell) -> bool:
-        ringing = asyncio.create_task(bell.rings())
-        endings: list[asyncio.Future[Any]] = [ringing, self._crew.stopping]
+    async def _listen(self, bell: Bell) -> Attempt | Bell | None:
+        claiming = asyncio.create_task(self._queue.claim_when_rung(bell))
+        endings: list[asyncio.Future[Any]] = [claiming, self._crew.stopping]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        return not ringing.cancel() and ringing.result()
+        if not claiming.done():
+            with suppress(RedisError):
+                await self._queue.stop_listening(bell)
+        try:
+            return await claiming
+        except RedisError:
+            return await self._claim(bell.claim, is_repeat=True)
 
     async def _supervise(self, child: Child, attempt: Attempt) -> Report:
         job, outcome = attempt.job, child.run(_assignment(attempt))

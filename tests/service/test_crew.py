@@ -13,6 +13,8 @@ def test_processes_are_lent_by_lane_and_replaced_only_when_idle(tmp_path):
         await crew.until_ready()
         async with crew.borrow("small") as first, crew.borrow("small") as second:
             assert (first, second) == (small, large)
+            async with crew.borrow("large", seconds=0.01) as third:
+                assert third is None
 
         async with crew.borrow("large") as first:
             waiting = asyncio.create_task(borrowed(crew, "large"))

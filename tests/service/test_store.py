@@ -12,7 +12,7 @@ from service.cli.embedded import embedded_server
 from service.contract.problem import ProblemError
 from service.process.tether import Tethered
 from service.store.fleet import Offer
-from service.store.queue import Bell
+from service.store.queue import Bell, Claim
 from service.store.records import Reference, Submission, new_id
 from service.store.storage import StorageSettings
 from service.store.store import UnfitStoreError, open_store
@@ -60,9 +60,7 @@ async def queued_job(store, memory_bytes=1, lane="small"):
 
 def claim(store, lane="small", name=None, memory_bytes=100):
     """Given a `name`, as a worker does that has had no answer to its first call."""
-    return store.queue.claim(
-        lane, name or new_id(), is_repeat=bool(name), memory_bytes=memory_bytes, lease_seconds=1
-    )
+    return store.queue.claim(Claim(lane, memory_bytes, 1, name or new_id()), is_repeat=bool(name))
 
 
 async def count_messages(store):
@@ -186,14 +184,32 @@ def test_a_job_keeps_its_place_unless_it_is_postponed(url, tmp_path):
 
 def test_a_worker_that_still_listens_needs_no_message(url, tmp_path):
     async def use(store):
-        bell = await claim(store)
+        listening = asyncio.create_task(store.queue.claim_when_rung(await claim(store)))
         job_id = await queued_job(store)
-        assert await bell.rings()
+        assert (await listening).job.submission.id == job_id
         assert await count_messages(store) == 0
-        assert (await claim(store)).job.submission.id == job_id
 
-        assert not await (await claim(store)).rings()
+        assert await store.queue.claim_when_rung(await claim(store)) is None
         await queued_job(store)
+        assert await count_messages(store) == 1
+
+    with_store(url, tmp_path / "s", use)
+
+
+def test_a_worker_that_has_stopped_listening_or_died_is_given_no_job(url, tmp_path):
+    async def use(store):
+        bells = [await claim(store) for _ in range(2)]
+        dead, stopped = (asyncio.create_task(store.queue.claim_when_rung(bell)) for bell in bells)
+        await store.queue.stop_listening(bells[1])
+        assert await stopped is None
+        dead.cancel()
+        await asyncio.wait([dead])
+        with redis.Redis.from_url(url) as server:
+            while server.info("clients")["blocked_clients"]:
+                await asyncio.sleep(0.01)
+        job_id = await queued_job(store)
+        await store.queue.restore()
+        assert (await store.jobs.get("t", job_id)).status == "queued"
         assert await count_messages(store) == 1
 
     with_store(url, tmp_path / "s", use)

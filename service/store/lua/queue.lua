@@ -5,22 +5,32 @@ local MOST_PASSED_OVER = 100
 
 local function split(member) return string.match(member, '^(.-):(.*)$') end
 
+local function ring(bell)
+  redis.call('RPUSH', bell, '')
+  redis.call('EXPIRE', bell, LISTEN_SECONDS)
+end
+
 -- Ring for a worker that has just emptied the lane and still listens. Returns whether one does.
-local function ring(lane)
+local function ring_a_listener(lane)
   local bell, deadline = unpack(redis.call('ZPOPMAX', keys.listeners(lane)))
   if not bell then return false end
   if tonumber(deadline) < now then
     redis.call('DEL', keys.listeners(lane))
     return false
   end
-  redis.call('RPUSH', bell, '')
-  redis.call('EXPIRE', bell, LISTEN_SECONDS)
+  ring(bell)
   return true
+end
+
+function operations.stop_listening(lane, bell)
+  even_when_full()
+  redis.call('ZREM', keys.listeners(lane), bell)
+  ring(bell)
 end
 
 -- Returns 1 if the lane has a queued job, and neither a listener nor a message to bring a worker.
 function operations.lacks_call(lane, stream, group)
-  if redis.call('ZCARD', keys.lane(lane, 'queued')) == 0 or ring(lane) then return 0 end
+  if redis.call('ZCARD', keys.lane(lane, 'queued')) == 0 or ring_a_listener(lane) then return 0 end
   local messages = redis.call('XLEN', stream)
   if messages == 0 then return 1 end
   local received = redis.pcall('XPENDING', stream, group)[1] or 0 -- The first worker makes the group.
@@ -73,14 +83,14 @@ end
 
 -- Make the attempt the owner of the lane's next job. Returns the outcome, 1 if another worker must
 -- be called, and the job's record or the bell to listen to. `Queue.claim` explains the outcomes.
--- `is_repeat` says that the answer to the same call may have been lost.
-function operations.claim_job(lane, stream, group, attempt, is_repeat, format, memory_bytes, lease)
-  local job = is_repeat ~= '' and find_owned(lane, attempt)
+-- A 'repeat' `turn` may have been made before and its answer lost. The 'last' asks for no bell.
+function operations.claim_job(lane, stream, group, attempt, turn, format, memory_bytes, lease)
+  local job = turn == 'repeat' and find_owned(lane, attempt)
   if not job then
     -- A dead worker's job must not end up behind a long one.
     if lane == 'large' and #operations.list_silent(lane) > 0 then return { 'later', 0, '' } end
     job = first_suitable(lane, format, memory_bytes)
-    if not job and redis.call('ZCARD', keys.lane(lane, 'queued')) > 0 then
+    if not job and (turn == 'last' or redis.call('ZCARD', keys.lane(lane, 'queued')) > 0) then
       return { 'later', operations.lacks_call(lane, stream, group), '' }
     elseif not job then
       -- A full Redis refuses this, and the worker then leaves when no bell has rung.
