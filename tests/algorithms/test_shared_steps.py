@@ -179,7 +179,7 @@ def test_the_largest_of_very_many_clusters_are_described_against_all_rows(job):
 @pytest.fixture(params=["side by side", "in turn"])
 def cut_up(request, monkeypatch):
     """Call it, and `assign` works in pieces of a few rows."""
-    sizes = {"_CACHED_VALUES": 40, "_LEAST_SHARED_VALUES": 0, "_SECONDS_PER_PIECE": 1e-12}
+    sizes = {"_PIECE_ROWS": 4, "_LEAST_SHARED_VALUES": 0, "_SECONDS_PER_PIECE": 1e-12}
     sizes["_QUICK_SECONDS_PER_VALUE"] = 1 if request.param == "side by side" else 0
     return lambda: [monkeypatch.setattr(assign, *size) for size in sizes.items()]
 
@@ -206,6 +206,26 @@ def test_a_long_assignment_names_the_rows_that_it_cannot_place(job, cut_up):
     cut_up()
     with pytest.raises(ProblemError, match=r"rows 7\D+17"):
         job("assign", data=groups((1, 7), (0, 1), (9, 9), (0, 1)), job_id=source)
+
+
+def test_assign_settles_only_distances_that_are_final(job, cut_up, tmp_path):
+    rows = groups((0, 33), (9, 40))
+    sources = {"job_id": job("kmeans", data=rows, k=2)}
+    parameters, settled = assign.AssignParameters(job_id="j", data=rows), []
+    cut_up()
+    table, limits = inline_table(parameters), Limits(sys.maxsize)
+    model = run(
+        CATALOG["assign"],
+        parameters,
+        table,
+        sources,
+        tmp_path,
+        limits,
+        settled=lambda part: settled.append(part.copy()),
+    )
+    assert len(settled) > 10
+    for part in settled:
+        np.testing.assert_array_equal(part, model.array("distances")[: len(part)])
 
 
 def test_assign_keeps_the_names_of_clusters_that_were_renumbered(job):

@@ -1,5 +1,6 @@
 """`assign`: predict for a whole dataset, as a job."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,7 +21,9 @@ from service.core.progress import Progress
 from service.core.tally import tally
 from service.tables.features.preparation import Features
 
-_CACHED_VALUES = 2**20  # A piece of this size is still in the cache once it has been labelled.
+# Larger pieces leave the cache before they are added up, and keep the disk waiting for the first.
+# Smaller ones make the threads queue for the interpreter.
+_PIECE_VALUES, _PIECE_ROWS = 2**21, 2**17
 _LEAST_SHARED_VALUES = 2**17
 _QUICK_SECONDS_PER_VALUE = 1e-8  # Beside a slower rule, reading the rows again costs little.
 _MOST_PIECES = 50
@@ -72,40 +75,51 @@ def _seconds(source: Model, rows: int, width: int) -> float:
 
 
 class _Placement:
-    """The arrays that a rule gives for all rows, filled in by pieces from any thread."""
+    """The arrays that a rule gives for all rows, filled in by pieces from any thread.
+
+    The distances go to the disk as they become final.
+    """
 
     def __init__(
-        self,
-        predict: Callable[[Features], dict[str, Floats]],
-        features: Features,
-        progress: Progress,
+        self, predict: Callable[[Features], dict[str, Floats]], inputs: Inputs, progress: Progress
     ) -> None:
-        self._predict, self._features = predict, features
-        self._advance = tally(progress, len(features.x))
+        self._predict, self._inputs = predict, inputs
+        self._advance = tally(progress, len(inputs.x))
         self._lock = threading.Lock()
         self._arrays: dict[str, Floats] = {}
-        self._refusals: dict[int, UnusableDataError] = {}  # by the first row of their piece
+        self._settled = 0  # the rows before the first piece that is still missing
+        self._stops: dict[int, int] = {}  # of the finished pieces after those, by their start
+        self._refusals: dict[int, UnusableDataError] = {}  # likewise
 
     def place(self, start: int, stop: int) -> dict[str, Floats]:
         """Place some rows, and return their part of each array; nothing if they are refused."""
-        x = self._features.x
+        x = self._inputs.x
         try:
-            found = self._predict(replace(self._features, x=x[start:stop], rows=None))
+            found = self._predict(replace(self._inputs.features, x=x[start:stop], rows=None))
         except UnusableDataError as error:
             self._refusals[start] = error
             return {}
         if stop - start == len(x):
             self._arrays = found
-            return found
+        else:
+            self._keep(found, start, stop)
+        return found
+
+    def _keep(self, found: dict[str, Floats], start: int, stop: int) -> None:
         with self._lock:
             self._arrays = self._arrays or {
-                name: np.empty((len(x), *part.shape[1:]), part.dtype)
+                name: np.empty((len(self._inputs.x), *part.shape[1:]), part.dtype)
                 for name, part in found.items()
             }
         for name, part in found.items():
             self._arrays[name][start:stop] = part
         self._advance(stop - start)
-        return found
+        with self._lock:
+            self._stops[start] = stop
+            while self._settled in self._stops:
+                self._settled = self._stops.pop(self._settled)
+            if "distances" in found:
+                self._inputs.settled(self._arrays["distances"][: self._settled])
 
     def label(self, start: int, stop: int) -> Ints:
         """Place some rows, and return their labels."""
@@ -133,10 +147,11 @@ def fit(
 
     source, (n, d) = inputs.sources["job_id"], inputs.x.shape
     predict = partial(kinds[kind_name(source)].predict, source.state)
-    placement, means = _Placement(predict, inputs.features, progress), None
+    placement, means = _Placement(predict, inputs, progress), None
     is_quick = _seconds(source, n, d) < _QUICK_SECONDS_PER_VALUE * n * d
     if is_quick and source.numbering is not None and source.preparation.encoding == "numeric":
-        pieces = 2 * -(-n * (d + 8) // (2 * _CACHED_VALUES)) if n * d > _LEAST_SHARED_VALUES else 1
+        pairs = math.ceil(max(n * d / _PIECE_VALUES, n / _PIECE_ROWS) / 2)
+        pieces = 2 * pairs if n * d > _LEAST_SHARED_VALUES else 1
         k = len(source.numbering)
         means = means_while_labelling(inputs.x, k, placement.label, -(-n // pieces))
     else:  # The rule uses all threads, and a long job is cut up only to tell its progress.
