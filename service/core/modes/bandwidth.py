@@ -90,7 +90,9 @@ def _climb_ladder(sample: Floats, progress: Progress) -> Iterator[_Rung]:
 def _lowest_rung(points: Floats) -> float:
     """Just under the spacing of neighbours, but over the step to which a column was rounded."""
     few = points[:: -(-len(points) // _SPACED_ROWS)]
-    spacing = 0.95 * math.sqrt(np.quantile(nearest_others(few)[1], 0.25))
+    closest, usual = np.sqrt(np.quantile(nearest_others(few)[1], [0.05, 0.25]))
+    # With many columns, the usual spacing is hardly over the least, below which nothing moves.
+    spacing = max(0.95 * float(usual), 1.000001 * float(closest))
     points = points[:, (points != points[0]).any(axis=0)]
     if points.shape[1] > _ROUNDED_COLUMNS:
         return max(spacing, 1e-150)

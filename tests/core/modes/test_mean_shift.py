@@ -46,6 +46,16 @@ def test_searches_equal_the_plain_ones(index, n, d, count, reach):
     np.testing.assert_array_equal(owners, expected)
 
 
+@pytest.mark.parametrize("gap", [1e3, 1e9, 1e40])
+def test_windows_are_exact_among_narrow_clusters_far_apart(gap):
+    x = np.random.default_rng(0).integers(3, size=(700, 21)).astype(float)
+    x[350:, 0] += gap
+    counts, pulls = TiledIndex(x).pull(x[::7], 5.0)
+    inside = cdist(x[::7], x, "sqeuclidean") <= 25
+    np.testing.assert_array_equal(counts, inside.sum(axis=1))
+    np.testing.assert_array_equal(pulls, ((x - x[::7, None]) * inside[:, :, None]).sum(axis=1))
+
+
 @pytest.mark.parametrize("rows", [300, 6000])
 def test_peaks_are_those_of_scikit_learn(rows):
     x, _ = blobs(rows, grid(2, 7.0))
