@@ -1,8 +1,11 @@
 """Joining near rows through the k-d tree, by a walk over pairs of nodes.
 
-A pair is skipped when its boxes are too far apart, or when both nodes are *whole*, which means
-known to lie within one set, and that set is the same. So dense regions cost no more than sparse
-ones. Sets are over the tree's positions, and each leaf is one panel of the distance layer.
+A pair is skipped when it is too far apart, or when both nodes are *whole*, which means known to lie
+within one set, and that set is the same. So dense regions cost no more than sparse ones. Sets are
+over the tree's positions, and each leaf is one panel of the distance layer.
+
+The first node of a pair is split down to its leaves before the second. A leaf's rows then face the
+other's boxes one by one, which in many columns rules out far more than its own box would.
 """
 
 import itertools
@@ -17,7 +20,7 @@ from service.core.distance.space import Space
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, kernel
 from service.core.spatial import kdtree
-from service.core.spatial.kdtree import KdTree, first_leaf, squared_gap, squared_gap_to_point
+from service.core.spatial.kdtree import KdTree, first_leaf, squared_gap
 from service.core.trees.union_find import find, union
 
 _BRANCHES = 16
@@ -162,7 +165,7 @@ def _link_nodes(
     parents: Ints,
     whole: Bools,
 ) -> int:
-    """Join the near rows between the two nodes of each pair, which lie on one level.
+    """Join the near rows between the two nodes of each pair.
 
     Returns the number of distances measured.
     """
@@ -175,19 +178,21 @@ def _link_nodes(
         while waiting:
             waiting -= 1
             a, b = stack[waiting, 0], stack[waiting, 1]
-            if squared_gap(tree, a, b) > reach:
+            is_leaf = a >= first_leaf(tree)
+            lanes = _near_box(tree, panels, a, b, reach) if is_leaf else 0
+            if not lanes and (is_leaf or squared_gap(tree, a, b) > reach):
                 continue
             _note_if_whole(tree, a, parents, whole)
             _note_if_whole(tree, b, parents, whole)
             if _united(tree, a, b, parents, whole):
                 continue
-            if a < first_leaf(tree):
-                for child in range(4):
-                    stack[waiting, 0] = 2 * a + 1 + child // 2
-                    stack[waiting, 1] = 2 * b + 1 + child % 2
+            if b < first_leaf(tree) or not is_leaf:
+                for child in range(1, 3):
+                    stack[waiting, 0] = a if is_leaf else 2 * a + child
+                    stack[waiting, 1] = 2 * b + child if is_leaf else b
                     waiting += 1
                 continue
-            count = _gather_near(tree, space.rows, a, b, reach, near.rows, positions)
+            count = _gather(space.rows, _span(tree, a)[0], lanes, near.rows, positions)
             slot, (start, stop) = (b - first_leaf(tree)) * PANEL, _span(tree, b)
             fill_tile(near, 0, count, panels, slot, slot + PANEL, tile)
             measured += count * PANEL
@@ -201,16 +206,28 @@ def _link_nodes(
 
 
 @inline_kernel
-def _gather_near(
-    tree: KdTree, rows: Floats, a: int, b: int, reach: float, near: Floats, positions: Ints
-) -> int:
-    """Copy out the rows of leaf `a` that are within reach of the box of `b`, and count them."""
+def _near_box(tree: KdTree, panels: Floats, leaf: int, node: int, reach: float) -> int:
+    """A bit for each row of `leaf` that is within reach of the box of `node`."""
+    width, (start, stop) = panels.shape[1], _span(tree, leaf)
+    total = simd.splat_wide(0.0)
+    for axis in range(width):
+        values = simd.load_wide(panels, ((leaf - first_leaf(tree)) * width + axis) * PANEL)
+        inside = simd.maximum(values, simd.splat_wide(tree.lower[node, axis]))
+        gaps = values - simd.minimum(inside, simd.splat_wide(tree.upper[node, axis]))
+        total = simd.multiply_add(gaps, gaps, total)
+    bits: int = simd.mask_bits(total <= simd.splat_wide(reach))
+    return bits & ((1 << (stop - start)) - 1)
+
+
+@inline_kernel
+def _gather(rows: Floats, start: int, lanes: int, near: Floats, positions: Ints) -> int:
+    """Copy out the rows that the bits of `lanes` name, from position `start`, and count them."""
     count = 0
-    for position in range(tree.starts[a], tree.stops[a]):
-        positions[count] = position
+    while lanes:
+        positions[count] = position = start + simd.lowest_bit(lanes)
         for axis in range(rows.shape[1]):
             near[count, axis] = rows[position, axis]
-        count += squared_gap_to_point(tree, b, rows[position]) <= reach
+        count, lanes = count + 1, lanes & (lanes - 1)
     return count
 
 
