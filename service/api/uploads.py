@@ -12,6 +12,7 @@ from service.api.bodies import limited_chunks
 from service.api.services import SMALL_BYTES, Call, Services
 from service.contract.dataset import ReadOptions, TableSummary
 from service.contract.problem import ProblemError
+from service.store import disk
 from service.store.records import DatasetRecord, new_id
 from service.tables.blocks import SHARE, SteadyWriter
 from service.tables.parsing.readers.npy import NPY_SIGNATURE
@@ -105,6 +106,7 @@ def _ingest(services: Services, upload: Path, options: ReadOptions, folder: Path
         max_bytes=settings.max_upload_bytes,
         max_columns=settings.max_columns,
     )
+    disk.remove_gently(upload)  # While on this thread anyway.
     services.store.storage.require_room()
     return summary
 

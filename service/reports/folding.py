@@ -41,8 +41,6 @@ def fold(model: Model) -> FoldedTree:
         labels, sizes = order, model.array("sizes")[order]
     elif model.has("labels"):
         labels = model.array("labels").take(order)
-    leaves = np.empty(count, np.int32)
-    leaves[starts[:count]] = np.arange(count, dtype=np.int32)
     splits = starts.take(dendrogram[:, 1].astype(np.intp))  # where each second child begins
 
     is_large, has_noise = count > _MOST_WHOLE_LEAVES, labels.min() < 0 <= labels.max()
@@ -53,7 +51,7 @@ def fold(model: Model) -> FoldedTree:
         splits = before[splits]
         kept = (first < splits) & (splits < last)  # both children hold a clustered row
         splits, heights = splits[kept], heights[kept]
-        labels, sizes, leaves = labels[shown], sizes[shown], leaves[shown]
+        labels, sizes, order = labels[shown], sizes[shown], order[shown]
 
     is_between = (labels[:-1] != labels[1:]).take(splits - 1)
     cut = None if has_noise or model.header.tree_of_clusters else _cut(heights, is_between)
@@ -61,20 +59,24 @@ def fold(model: Model) -> FoldedTree:
         # Merges between clusters come first, since a density method may make them low down.
         ranked = np.flatnonzero(is_between)
         if not (has_noise and len(ranked)):
-            ranked = np.concatenate([np.flatnonzero(~is_between), ranked])
+            late = max(0, len(splits) - len(ranked) - _FOLDED_TIPS)
+            ranked = np.concatenate([late + np.flatnonzero(~is_between[late:]), ranked])
         merges = np.sort(ranked[1 - _FOLDED_TIPS :])
         splits, heights = splits[merges], heights[merges]
 
     tips = np.concatenate([[0], np.sort(splits)])
     lowest = np.minimum.reduceat(labels, tips)
+    leaves = order[tips]
+    if model.has("leaf_rows"):
+        leaves = model.array("leaf_rows").searchsorted(leaves)
     return FoldedTree(
-        leaves=np.where(np.diff(tips, append=len(leaves)) == 1, leaves[tips], -1),
+        leaves=np.where(np.diff(tips, append=len(order)) == 1, leaves, -1),
         sizes=np.add.reduceat(sizes, tips),
         labels=np.where(lowest == np.maximum.reduceat(labels, tips), lowest, -1),
         gaps=np.searchsorted(tips, splits) - 1,
         heights=heights,
         leaf_count=count,
-        hidden_noise=count - len(leaves),
+        hidden_noise=count - len(order),
         cut=cut,
     )
 

@@ -39,7 +39,8 @@ class Files:
             try:
                 yield path
             finally:
-                await asyncio.to_thread(disk.remove_gently, path)
+                if path.exists():
+                    await asyncio.to_thread(disk.remove_gently, path)
 
     async def new_key(self, tenant: str, folder: Folder) -> str:
         """A key to publish under. Whatever is put there is deleted unless a record claims it."""

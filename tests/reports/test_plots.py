@@ -19,6 +19,7 @@ from service.reports.catalog import plots_of
 from service.reports.folding import fold
 from service.reports.palette import COLORS, NO_CLUSTER, color_of
 from service.reports.plots.charts import CHARTS, draw_plot
+from service.reports.plots.png import encode_png
 from service.reports.views import view_of
 from service.reports.wording import number, percent, shorten
 from service.tables.parsing.ingest import ingest_file
@@ -159,6 +160,15 @@ def test_nothing_reaches_the_edge_of_a_picture(name):
     subject = fitted("choose-k" if name == "curve" else "agglomerative", records, **request)
     pixels = np.asarray(Image.open(io.BytesIO(draw_plot(subject, name, "png"))))
     assert (pixels[[0, -1]] == 255).all() and (pixels[:, [0, -1]] == 255).all()
+
+
+def test_a_png_reads_back_pixel_for_pixel():
+    pixels = np.random.default_rng(0).integers(256, size=(5, 7, 4), dtype=np.uint8)
+    content = encode_png(Image.fromarray(pixels), 200)
+    Image.open(io.BytesIO(content)).verify()
+    read = Image.open(io.BytesIO(content))
+    np.testing.assert_array_equal(read, pixels[:, :, :3])
+    assert read.info["dpi"] == pytest.approx((200, 200), abs=0.01)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming"])

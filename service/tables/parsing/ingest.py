@@ -18,7 +18,7 @@ from service.tables.limits import UploadLimits, empty_table, unreadable_file
 from service.tables.messages import quoted
 from service.tables.parsing.matrices import store_array
 from service.tables.parsing.readers import npy
-from service.tables.parsing.sheet import SCRATCH_FOLDER, Sheet, Source
+from service.tables.parsing.sheet import Sheet, Source
 from service.tables.spelling import Markers
 from service.tables.suspicions import ends_in_totals
 from service.tables.table import CELLS_FILE, MATRIX_FILE, Table
@@ -63,9 +63,17 @@ def ingest_file(
         read = _read_distances if options.kind == "distances" else _read_table
         return read(source, kind).summary
     finally:
-        shutil.rmtree(folder / SCRATCH_FOLDER, ignore_errors=True)
+        _delete_passing_files(folder)
         if sum(file.stat().st_size for file in folder.iterdir()) > _LITTLE_MEMORY:
             _return_freed_memory()
+
+
+def _delete_passing_files(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name not in (MATRIX_FILE, CELLS_FILE):
+            path.unlink()
 
 
 def _return_freed_memory() -> None:
@@ -83,7 +91,7 @@ def _head(path: Path) -> bytes:
 
 
 def _gunzip(source: Source) -> Path:
-    target = source.scratch / "unpacked"
+    target = source.folder / "unpacked"
     try:
         packed = igzip.open(source.path)  # type: ignore[no-untyped-call]
         with packed, SteadyWriter(target) as file:
@@ -166,9 +174,8 @@ def _read_distances(source: Source, kind: FileFormat | None) -> Table:
         path, warnings = workbook.choose_sheet(source)
         return triangle.read_distances(source, workbook.sheet_rows(path), warnings)
     if kind in ("npy", "parquet", "arrow"):
-        return distances.store_table(
-            source, _read_table(replace(source, folder=source.scratch), kind)
-        )
+        (inner := source.folder / "square table").mkdir()
+        return distances.store_table(source, _read_table(replace(source, folder=inner), kind))
     source, warnings = text.as_utf8(source)
     read = records.json_rows if _is_json(source, kind) else delimited.delimited_rows
     return triangle.read_distances(source, read(source), warnings)

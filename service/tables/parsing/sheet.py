@@ -15,7 +15,6 @@ from service.tables.table import CELLS_FILE, map_cells, write_cells
 _Row = TypeVar("_Row")
 BATCH_CELLS = 1 << 18
 _GROUP_CELLS = 1 << 16
-SCRATCH_FOLDER = "scratch"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +26,7 @@ class Source:
     markers: Markers
     limits: UploadLimits
     folder: Path
-    """The dataset's folder."""
-
-    @property
-    def scratch(self) -> Path:
-        """A folder that is deleted once the upload is read. Few uploads need one."""
-        (self.folder / SCRATCH_FOLDER).mkdir(exist_ok=True)
-        return self.folder / SCRATCH_FOLDER
+    """The dataset's folder. Other files may pass through it, and are deleted afterwards."""
 
     def store(self, batches: Iterable[Any]) -> Any:
         """Write batches of cells to the dataset's folder, and map them as one Arrow table."""

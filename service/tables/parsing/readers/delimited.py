@@ -166,7 +166,7 @@ def _parts_line_end(path: Path, start: int, size: int) -> bool:
 
 def _single_spaced(source: Source, start: int) -> Path:
     """A copy of the file from `start` on, with one space between cells and none around them."""
-    target = source.scratch / "spaced"
+    target = source.folder / "spaced"
     with source.path.open("rb") as text, SteadyWriter(target) as file:
         text.seek(start)
         while lines := text.read(1 << 20) + text.readline(LONGEST_LINE):

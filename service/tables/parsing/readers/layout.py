@@ -124,10 +124,12 @@ class _Head:
         cells = list(chain.from_iterable(rows))
         if worded := {text for text in markers.texts if text[-1:].isalpha()}:
             cells = ["NA" if cell in worded else cell for cell in cells]
-        sorted_cells = list(map(_sort_cell, shapes_of(cells)))
+        shapes = shapes_of(cells)
+        sorts = {shape: _sort_cell(shape) for shape in set(shapes)}
+        sorted_cells = list(map(sorts.__getitem__, shapes))
         starts = dict(zip(self.filled, range(0, len(cells), examined), strict=True))
         kinds = [kind for kind, _ in sorted_cells]
-        for column in range(examined) if any(sort for _, sort in set(sorted_cells)) else ():
+        for column in range(examined) if any(sort for _, sort in sorts.values()) else ():
             usual = {sorted_cells[starts[index] + column] for index in self.body}
             for place in range(column, len(cells), examined):
                 if sorted_cells[place][1] and sorted_cells[place] not in usual:

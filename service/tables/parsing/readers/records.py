@@ -216,7 +216,7 @@ def _read_rows(source: Source, rows: Iterator[Any]) -> Sheet:
         raise empty_table()
     model = header or first[0]
     keys: dict[str, set[Any]] = {}
-    count, spool = 0, source.scratch / "batches"
+    count, spool = 0, source.folder / "batches"
     with pa.OSFile(str(spool), "wb") as file:
         for group in grouped(chain(first, rows), _count_values(first[0])):
             columns = _columns(group, model, count, source.limits)

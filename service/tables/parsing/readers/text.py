@@ -66,7 +66,7 @@ def not_text(encoding: str) -> ProblemError:
 
 
 def _transcode(source: Source, encoding: str) -> Path:
-    target = source.scratch / "utf8"
+    target = source.folder / "utf8"
     with source.path.open(encoding=encoding, newline="") as text, SteadyWriter(target) as file:
         while chunk := text.read(_CHUNK):
             file.write(chunk.encode())

@@ -102,7 +102,7 @@ class _Spooled:
 def _spool(
     source: Source, rows: Iterable[list[str]], labelled: bool, style: NumberStyle
 ) -> _Spooled:
-    path = source.scratch / "rows"
+    path = source.folder / "rows"
     lengths: list[int] = []
     names: list[str] = []
     with SteadyWriter(path) as file:
@@ -137,7 +137,7 @@ def _fill_square(source: Source, spooled: _Spooled) -> Array:
     ends = np.cumsum(lengths)
     # Without a diagonal the first row is empty, and a file may leave it out.
     headless = lengths[0] == 1 and np.nanmedian(np.append(spooled.values[ends - 1], 0.0)) > 1e-6
-    size, path = count + int(headless), source.scratch / "square"
+    size, path = count + int(headless), source.folder / "square"
     with SteadyWriter(path) as file:
         for end, length in [(0, 0)] * int(headless) + list(zip(ends, lengths, strict=True)):
             file.write(

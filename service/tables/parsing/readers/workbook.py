@@ -57,7 +57,7 @@ def sheet_rows(path: Path) -> Iterator[list[str]]:
 def choose_sheet(source: Source) -> tuple[Path, list[Notice]]:
     """The file of rows of the sheet that was asked for, or of the only one with data."""
     names = _extract(source)
-    paths = {name: source.scratch / f"sheet-{index}" for index, name in enumerate(names)}
+    paths = {name: source.folder / f"sheet-{index}" for index, name in enumerate(names)}
     paths = {name: path for name, path in paths.items() if path.exists()}
     source.limits.check_bytes(sum(path.stat().st_size for path in paths.values()))
     if source.options.sheet is not None and not paths:
@@ -98,7 +98,7 @@ def _extract(source: Source) -> list[str]:
     room = max(0, min(source.limits.max_bytes, disk_room(source.folder)))
     child = _take_child()
     assert child.stdin and child.stdout
-    request = [str(source.path), str(source.scratch), memory, room, source.options.sheet]
+    request = [str(source.path), str(source.folder), memory, room, source.options.sheet]
     os.write(child.stdin.fileno(), orjson.dumps(request) + b"\n")
     answer = child.stdout.readline()
     if answer and unpacked <= _SMALL_BYTES and not _spare_children:
