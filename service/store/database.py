@@ -19,7 +19,7 @@ DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 1800.0, 7200.
 CHANNEL = "clustering-shared:jobs"
 PATIENCE_SECONDS = 4.0
 """How long Redis may stay silent before it counts as down."""
-LISTEN_SECONDS = 2
+LISTEN_SECONDS = 10
 """How long a worker that has emptied its lane waits there for another job."""
 
 _PARTS = ("keys", "datasets", "jobs", "queue", "upkeep")  # Each uses those before it.

@@ -1,6 +1,6 @@
 """The queue: jobs wait in their lane, and the lane's docket calls a worker to them.
 
-A worker that is called takes the lane's jobs until none has come for a moment. So one message that
+A worker that is called takes the lane's jobs until none has come for a while. So one message that
 awaits a worker is enough for any number of jobs, and a busy lane spends nothing on messages.
 """
 
@@ -42,7 +42,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Bell:
-    """What a worker gets from an empty lane. It rings if a job comes within a moment."""
+    """What a worker gets from an empty lane. It rings if a job comes within `LISTEN_SECONDS`."""
 
     claim: Claim
     key: str

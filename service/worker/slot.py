@@ -70,7 +70,10 @@ class Slot:
         if ending.event == "postponed":
             return await self._pause(_POSTPONED_SECONDS)
         await asyncio.sleep(0)  # The record goes first, in one round trip with the next claim.
-        return time.monotonic() < deadline
+        if time.monotonic() < deadline:
+            return True
+        await self._queue.call_worker(self._lane)  # Now, so that the next job finds a listener.
+        return False
 
     async def _claim(self, claim: Claim, *, is_repeat: bool = False) -> Attempt | Bell | None:
         while True:

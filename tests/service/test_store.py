@@ -182,7 +182,7 @@ def test_a_job_keeps_its_place_unless_it_is_postponed(url, tmp_path):
     with_store(url, tmp_path / "s", use)
 
 
-def test_a_worker_that_still_listens_needs_no_message(url, tmp_path):
+def test_a_worker_that_still_listens_needs_no_message(url, tmp_path, monkeypatch):
     async def use(store):
         listening = asyncio.create_task(store.queue.claim_when_rung(await claim(store)))
         job_id = await queued_job(store)
@@ -193,6 +193,7 @@ def test_a_worker_that_still_listens_needs_no_message(url, tmp_path):
         await queued_job(store)
         assert await count_messages(store) == 1
 
+    monkeypatch.setattr("service.store.database.LISTEN_SECONDS", 1)
     with_store(url, tmp_path / "s", use)
 
 
