@@ -206,7 +206,7 @@ def test_a_worker_that_has_stopped_listening_or_died_is_given_no_job(url, tmp_pa
         dead.cancel()
         await asyncio.wait([dead])
         with redis.Redis.from_url(url) as server:
-            while server.info("clients")["blocked_clients"]:
+            while any(client["cmd"] == "blpop" for client in server.client_list()):
                 await asyncio.sleep(0.01)
         job_id = await queued_job(store)
         await store.queue.restore()
