@@ -300,7 +300,7 @@ def test_a_newer_stored_format_is_refused(upload, tmp_path):
     assert Table.open(tmp_path).texts("a") == ["1", "2"]
     path = tmp_path / "table.bin"
     path.write_bytes(path.read_bytes().replace(b'{"version":1', b'{"version":2'))
-    with pytest.raises(ProblemError, match="newer version"):
+    with pytest.raises(ProblemError, match="Upgrade the service"):
         Table.open(tmp_path)
 
 

@@ -30,7 +30,9 @@ from python_calamine import (
 
 def _text(cell: object) -> str:
     if type(cell) is float:
-        return repr(cell).removesuffix(".0")
+        # Without an exponent, orjson spells a number as `repr` does, and several times faster.
+        text = orjson.dumps(cell).decode() if 1e-4 <= abs(cell) < 1e15 else repr(cell)
+        return text.removesuffix(".0")
     if isinstance(cell, bool):
         return str(cell).upper()
     return cell.value if isinstance(cell, CellError) else str(cell)
