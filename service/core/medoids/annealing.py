@@ -24,24 +24,25 @@ class Candidates:
     """Rows that may become medoids."""
 
     rows: Ints  # (m,) rows of the matrix
+    points: int  # n
     by_point: Floats | None  # (n, m): their distances, if they are screened
 
     @classmethod
     def of(cls, matrix: Floats, rows: Ints, k: int, symmetric: bool = False) -> Self:
         """Some `rows` to choose k from. A whole `symmetric` matrix, in order, needs no copy."""
-        cells = len(rows) * matrix.shape[1]
-        if k > SCREENED_MEDOIDS or len(rows) < PANEL or cells < _SCREENED_CELLS:
-            return cls(rows, None)
+        points = matrix.shape[1]
+        if k > SCREENED_MEDOIDS or len(rows) < PANEL or len(rows) * points < _SCREENED_CELLS:
+            return cls(rows, points, None)
         if symmetric and len(rows) == len(matrix):
-            return cls(rows, matrix)
-        by_point = np.empty((matrix.shape[1], len(rows)), np.float32)
+            return cls(rows, points, matrix)
+        by_point = np.empty((points, len(rows)), np.float32)
         _gather(matrix, rows, by_point)
-        return cls(rows, by_point)
+        return cls(rows, points, by_point)
 
     @property
     def are_quick(self) -> bool:
         """Whether a few sweeps of all take less time than drawing up a shortlist."""
-        return self.by_point is not None and self.by_point.size <= _QUICK_CELLS
+        return len(self.rows) * self.points <= _QUICK_CELLS
 
     def lowest(self, swapper: Swapper, scores: Floats, count: int = 0) -> Self:
         """The `count` with the lowest scores; or all, where that would save little."""
@@ -76,6 +77,19 @@ def descend(swapper: Swapper, candidates: Candidates) -> Floats:
             descend(swapper, shortlist)
 
 
+def from_random(
+    matrix: Floats, candidates: Candidates, k: int, random: np.random.Generator
+) -> Swapper:
+    """Descend from random medoids: among all candidates if they `are_quick`, else a random few."""
+    shuffled = random.permutation(len(candidates.rows))
+    swapper = Swapper(matrix, candidates.rows[shuffled < k])
+    if candidates.are_quick:
+        # Swaps in random order lead to more varied optima than the best ones first.
+        swapper.try_swaps(candidates.rows[shuffled], np.zeros(len(shuffled)))
+    descend(swapper, candidates if candidates.are_quick else candidates.lowest(swapper, shuffled))
+    return swapper
+
+
 def walk(
     matrix: Floats,
     candidates: Candidates,
@@ -85,9 +99,7 @@ def walk(
     progress: Progress,
 ) -> Swapper:
     """From random medoids to good ones, by `bursts` of annealing on fresh shortlists."""
-    shuffled = random.permutation(len(candidates.rows))
-    swapper = Swapper(matrix, candidates.rows[shuffled < k])
-    descend(swapper, candidates if candidates.are_quick else candidates.lowest(swapper, shuffled))
+    swapper = from_random(matrix, candidates, k, random)
     for burst in range(bursts):
         progress((burst + 1) / (bursts + 1))
         shortlist = candidates.lowest(swapper, candidates.sweep(swapper)[1])

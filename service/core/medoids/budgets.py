@@ -14,6 +14,7 @@ LEAST_REFINED_CELLS = 2**23
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    agreements: int  # restarts that must meet at one cost to end a small search; 0 for none
     walks: int
     most_bursts: int
     refinements: int  # turns against all rows, after a search of a sample
@@ -34,14 +35,18 @@ class Budget:
 
 
 BUDGETS = {
-    "fast": Budget(walks=1, most_bursts=0, refinements=1, fixed_offers=0, fixed=0, per_cell=0),
+    "fast": Budget(
+        agreements=1, walks=1, most_bursts=0, refinements=1, fixed_offers=0, fixed=0, per_cell=0
+    ),
     "balanced": Budget(
-        walks=2, most_bursts=8, refinements=3, fixed_offers=2.5e6, fixed=3e6, per_cell=4
+        agreements=6, walks=2, most_bursts=8, refinements=3, fixed_offers=2.5e6, fixed=3e6,
+        per_cell=4,
     ),
     "thorough": Budget(
-        walks=8, most_bursts=24, refinements=10, fixed_offers=3e8, fixed=1e8, per_cell=12
+        agreements=0, walks=8, most_bursts=24, refinements=10, fixed_offers=3e8, fixed=1e8,
+        per_cell=12,
     ),
-}
+}  # fmt: skip
 
 
 def shortlist_size(k: int) -> int:

@@ -215,8 +215,8 @@ def _near_box(tree: KdTree, panels: Floats, leaf: int, node: int, reach: float) 
         inside = simd.maximum(values, simd.splat_wide(tree.lower[node, axis]))
         gaps = values - simd.minimum(inside, simd.splat_wide(tree.upper[node, axis]))
         total = simd.multiply_add(gaps, gaps, total)
-    bits: int = simd.mask_bits(total <= simd.splat_wide(reach))
-    return bits & ((1 << (stop - start)) - 1)
+    bits: int = simd.mask_bits(total <= simd.splat_wide(reach)) & ((1 << (stop - start)) - 1)
+    return bits
 
 
 @inline_kernel

@@ -74,6 +74,15 @@ def test_small_problems_are_solved_exactly(points, k):
     np.testing.assert_array_equal(found.nearest.labels, matrix[found.rows].argmin(axis=0))
 
 
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_restarts_find_the_best_few_medoids_in_noise(seed, k):
+    x = np.random.default_rng(seed).random((40, 6))
+    choices = np.array(list(itertools.combinations(range(40), k)))
+    least = cdist(x, x)[choices].min(axis=1).sum(axis=1).min()
+    assert solve(x, k).cost == pytest.approx(least)
+
+
 @pytest.mark.parametrize("k", [5, 12, 27])
 def test_road_networks_reach_the_integer_programme_s_optimum(k):
     random, n = np.random.default_rng(k), 80
