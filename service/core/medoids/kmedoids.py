@@ -104,7 +104,8 @@ def _float32_scale(space: Space) -> float:
         return 1.0
     # Large distances may be capped, but small ones decide the answer and must not vanish.
     largest, small = float(seen.max()), float(np.sort(seen)[len(seen) // 20])
-    return min(1 / largest, 1e300) if largest < 1 else max(1e15 / largest, min(1, 1e-10 / small))
+    scale = min(1e15 / largest, 1e300)
+    return scale if largest < 1 else max(scale, min(1, 1e-10 / small))
 
 
 def _assign(space: Space, medoids: Ints, k: int, originals: Ints) -> Medoids:
