@@ -25,7 +25,7 @@ PAGE_VALUES = 2**21
 
 _STATE = "state."
 _HEADER = "header"
-_INDEX_BYTES = 1 << 16  # room for hundreds of arrays, and a whole number of pages anywhere
+_INDEX_BYTES = max(1 << 14, mmap.PAGESIZE)  # whole pages, with room for over a hundred arrays
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,18 @@ class Model:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Read the header now, and each array when it is asked for."""
+        return cls._read(safe_open(path, "numpy"))
+
+    @classmethod
+    def open_if_brief(cls, path: Path, most_header_bytes: int) -> Self | None:
+        """`open`, for a caller that cannot wait for a long header to be parsed."""
         file: Any = safe_open(path, "numpy")
+        has_header = _HEADER in file.offset_keys()
+        is_brief = has_header and file.get_slice(_HEADER).get_shape()[0] <= most_header_bytes
+        return cls._read(file) if is_brief else None
+
+    @classmethod
+    def _read(cls, file: Any) -> Self:
         metadata = file.metadata()
         require_known_format(int(metadata["format"]), "result")
         header = metadata.get(_HEADER) or file.get_tensor(_HEADER).data
@@ -83,6 +94,7 @@ class Model:
             index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
         encoded = orjson.dumps(index)
         if first is not None:
+            assert 8 + len(encoded) <= _INDEX_BYTES
             encoded = encoded.ljust(self.place_first(first)[0] - 8)
         return [len(encoded).to_bytes(8, "little"), encoded, *contents]
 

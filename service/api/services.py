@@ -29,7 +29,7 @@ Pool: TypeAlias = Literal["quick", "slow", "uploads", "plots"]
 SMALL_BYTES = 64 << 10
 """Up to this size, a body or a model is handled on the event loop."""
 
-_SMALL_BYTES_WITHOUT_ARRAYS = 1 << 20
+_BRIEF_HEADER_BYTES = 256 << 10
 _CACHE_SECONDS = 10
 
 
@@ -71,10 +71,10 @@ class Services:
         if self.settings.storage.is_bucket:
             return None
         path = self.store.storage.fetch(key)
-        if path.stat().st_size > (SMALL_BYTES if arrays else _SMALL_BYTES_WITHOUT_ARRAYS):
+        if arrays and path.stat().st_size > SMALL_BYTES:
             return None
-        model = Model.open(path)
-        return None if arrays and model.count_values() > SMALL_BYTES // 4 else model
+        model = Model.open_if_brief(path, _BRIEF_HEADER_BYTES)
+        return None if model and arrays and model.count_values() > SMALL_BYTES // 4 else model
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""
@@ -156,8 +156,8 @@ class Call:
         return await self.services.model(await self.job(job_id))
 
 
-async def _call(request: Request) -> Call:
+async def this_call(request: Request) -> Call:
     return Call(request, request.scope["tenant"], request.app.state.services)
 
 
-ThisCall: TypeAlias = Annotated[Call, Depends(_call)]
+ThisCall: TypeAlias = Annotated[Call, Depends(this_call)]

@@ -77,6 +77,20 @@ def test_what_is_not_json_or_too_deep_is_refused(service, body):
     problem(service.client.post("/v1/kmeans", content=body), 422, "invalid_json")
 
 
+@pytest.mark.parametrize(
+    ("query", "headers", "place"),
+    [
+        ("wait=301", {}, "wait"),
+        ("wait=nan", {}, "wait"),
+        ("arrays=maybe", {}, "arrays"),
+        ("", {"Idempotency-Key": "k" * 256}, "Idempotency-Key"),
+    ],
+)
+def test_a_faulty_argument_of_a_submission_is_named(service, query, headers, place):
+    response = service.client.post(f"/v1/kmeans?{query}", json=SMALL_JOB, headers=headers)
+    assert f"`{place}`" in problem(response, 422, "invalid_request")
+
+
 def test_unknown_things_are_problems(service):
     client = service.client
     problem(client.post("/v1/kmeans", json={"dataset_id": "no", "k": 2}), 404, "dataset_not_found")
