@@ -1,6 +1,6 @@
 """What can be asked of a stored model: predict, decode, cut, Newick and the labelled rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,22 +97,20 @@ def cut(model: Model, k: int | None, height: float | None) -> dict[str, Any]:
     return {"k": len(census.sizes), **frame.present({"labels": labels, "sizes": census.sizes})}
 
 
-def newick(model: Model) -> str:
+def newick(model: Model) -> Iterator[bytes]:
     """The stored tree in Newick's notation."""
     from service.core.trees.newick import newick as write_newick
 
-    return write_newick(_dendrogram(model), leaf_names(model))
+    return write_newick(_dendrogram(model), leaf_namer(model))
 
 
-def leaf_names(model: Model, leaves: Ints | None = None) -> list[str]:
-    """The names of some or all leaves of the tree: a row's id, or its row or cluster number."""
+def leaf_namer(model: Model) -> Callable[[Ints], list[str]]:
+    """A function that names leaves of the tree: by a row's id, or its row or cluster number."""
     if (stored := model.tensors.get("leaf_names")) is not None:
         names: list[str] = orjson.loads(stored.data)
-        return names if leaves is None else [names[leaf] for leaf in leaves]
-    if leaves is None:
-        leaves = np.arange(len(_dendrogram(model)) + 1)
-    numbers = model.array("leaf_rows")[leaves] if model.has("leaf_rows") else leaves
-    return list(map(str, numbers.tolist()))
+        return lambda leaves: [names[leaf] for leaf in leaves.tolist()]
+    rows = model.array("leaf_rows") if model.has("leaf_rows") else None
+    return lambda leaves: list(map(str, (leaves if rows is None else rows[leaves]).tolist()))
 
 
 def rows_csv(model: Model, table: Table, columns: list[str] | None) -> Iterator[bytes]:

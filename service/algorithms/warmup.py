@@ -32,7 +32,7 @@ def warm_up(spec: Spec[Any]) -> None:
             if "cut" in model.abilities:
                 usage.cut(model, k=1, height=None)
                 usage.cut(model, k=None, height=1.0)
-                usage.newick(model)
+                next(usage.newick(model))
 
 
 def trial_data(trial: Trial, dtype: DTypeLike = np.float64, seed: int = 0) -> Floats:

@@ -71,7 +71,7 @@ def test_a_tree_of_clusters_is_cut_and_written_by_cluster_number():
     assert model.array("centers")[:, 0].tolist() == [1, 13, 10, 0]
     assert usage.cut(model, 2, None)["labels"].tolist() == [0] * 7 + [1] * 7
     assert usage.cut(model, None, 2.0)["sizes"].tolist() == [7, 4, 3]
-    tree = Phylo.read(io.StringIO(usage.newick(model)), "newick")
+    tree = Phylo.read(io.StringIO(b"".join(usage.newick(model)).decode()), "newick")
     assert tree.distance("1", "2") == pytest.approx(np.sqrt(2 * 3 * 4 / 7 * 9))
 
 

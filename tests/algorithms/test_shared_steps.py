@@ -92,7 +92,7 @@ def test_a_cut_keeps_dropped_rows_in_their_places(job):
     model = job("agglomerative", records=PEOPLE, columns=["age"], missing="drop")
     assert usage.cut(model, k=2, height=None)["labels"].tolist() == [1, 0, -1, 0, 1, 0]
     assert sorted(model.array("leaf_order")) == [0, 1, 3, 4, 5]
-    assert "cy" not in usage.newick(model)
+    assert "cy" not in b"".join(usage.newick(model)).decode()
 
 
 def test_a_refit_keeps_the_earlier_numbers_and_says_how_far_each_moved(job):

@@ -75,7 +75,7 @@ def test_a_chain_of_thousands_can_be_cut_and_written():
     assert not model.has("labels")
     assert usage.cut(model, k=3, height=None)["sizes"].tolist() == [2998, 1, 1]
     assert sorted(model.array("leaf_order")) == list(range(3000))
-    assert usage.newick(model).count("(") == 2999
+    assert b"".join(usage.newick(model)).decode().count("(") == 2999
 
 
 def test_newick_carries_the_rows_ids(tmp_path):
@@ -83,7 +83,7 @@ def test_newick_carries_the_rows_ids(tmp_path):
     parameters = SPEC.parameters(records=records, linkage="average")
     model = run(SPEC, parameters, inline_table(parameters), {}, tmp_path, Limits(2**30))
 
-    parsed = Phylo.read(io.StringIO(usage.newick(model)), "newick")
+    parsed = Phylo.read(io.StringIO(b"".join(usage.newick(model)).decode()), "newick")
     leaves = {leaf.name: leaf for leaf in parsed.get_terminals()}
     assert parsed.distance(leaves["a b"], leaves["it's"]) == 1
     assert parsed.distance(leaves["a b"], leaves["c:1,2"]) == 4.5

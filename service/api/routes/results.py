@@ -129,8 +129,8 @@ async def cut_tree(
 async def download_newick(call: ThisCall, job_id: JobId) -> Response:
     """The job's tree, with the rows' ids as the names of its leaves."""
     model = await call.model(job_id)
-    text = await call.services.run("slow", lambda: usage.newick(model))
-    return Response(text, media_type="text/plain")
+    chunks = await call.services.run("slow", lambda: usage.newick(model))
+    return StreamingResponse(await call.services.stream(chunks), media_type="text/plain")
 
 
 async def _computed(call: Call, pool: Pool, compute: Callable[[], dict[str, Any]]) -> Response:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from service.algorithms.usage import leaf_names
+from service.algorithms.usage import leaf_namer
 from service.reports.coloring import by_cluster
 from service.reports.folding import FoldedTree, fold
 from service.reports.palette import INK, MUTED, color_of
@@ -79,7 +79,7 @@ def _draw_branches(axes: Axes, tree: FoldedTree) -> None:
 def _tip_names(subject: Subject, tree: FoldedTree, with_cluster: bool) -> list[str]:
     model, names = subject.model, []
     of_rows = not model.header.tree_of_clusters
-    ids = iter(leaf_names(model, tree.leaves[tree.leaves >= 0]))
+    ids = iter(leaf_namer(model)(tree.leaves[tree.leaves >= 0]))
     prefix = "" if "leaf_names" in model.tensors else "row "
     for leaf, size, label in zip(tree.leaves, tree.sizes, tree.labels.tolist(), strict=True):
         name = prefix + shorten(next(ids), 28) if of_rows and leaf >= 0 else count(size, "row")

@@ -9,7 +9,7 @@ from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
 
 from service.core.trees import dendrogram as trees
-from service.core.trees.newick import newick
+from service.core.trees import newick as notation
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 INVERTED = np.array([[0, 1, 2.0, 2], [2, 3, 1.8, 3]])
@@ -18,6 +18,10 @@ INVERTED = np.array([[0, 1, 2.0, 2], [2, 3, 1.8, 3]])
 def chain(leaves):
     steps = np.arange(leaves - 1)
     return trees.from_merges(steps, steps + 1, 2.0 * steps + 1)
+
+
+def newick(tree, names):
+    return b"".join(notation.newick(tree, lambda leaves: [names[leaf] for leaf in leaves])).decode()
 
 
 def test_merges_named_by_any_of_their_leaves_give_scipys_matrix():
@@ -76,3 +80,12 @@ def test_a_parser_reads_back_names_and_merge_heights():
     heights = squareform(hierarchy.cophenet(tree))
     for a, b in itertools.combinations(range(len(names)), 2):
         assert parsed.distance(leaves[names[a]], leaves[names[b]]) == pytest.approx(heights[a, b])
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7])
+def test_newick_is_the_same_wherever_its_chunks_end(steps, monkeypatch):
+    tree = hierarchy.linkage(np.random.default_rng(0).normal(size=(9, 2)), "average")
+    names = ["", "a b", "é", *"cdefgh"]
+    whole = newick(tree, names)
+    monkeypatch.setattr(notation, "_STEPS_PER_CHUNK", steps)
+    assert newick(tree, names) == whole
