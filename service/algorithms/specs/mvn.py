@@ -98,6 +98,8 @@ def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress)
         "whitening": normal.whitening,
         "peak": np.array([normal.log_peak]),
     }
+    if normal.root is not None and normal.deviations is not None:
+        state |= {"root": normal.root, "deviations": normal.deviations}
     return Fit(members, NORMAL, state, warnings + rank_notices(rank, width))
 
 
@@ -159,7 +161,8 @@ def _group_notices(fitted: "Normals", labels: Ints) -> list[Notice]:
 def _predict(state: State, features: Features) -> dict[str, Floats]:
     from service.core.gaussian.normal import Normal
 
-    normal = Normal(state["mean"], state["whitening"], float(state["peak"][0]))
+    parts = state.get("root"), state.get("deviations")
+    normal = Normal(state["mean"], state["whitening"], float(state["peak"][0]), *parts)
     distances = normal.distances(features.x)
     return {"distances": distances, "log_density": normal.log_peak - distances * distances / 2}
 

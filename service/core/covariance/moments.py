@@ -26,6 +26,7 @@ from service.core.runtime.compiler import kernel, lean_kernel
 
 _CENTER_SAMPLE = 128
 _HAND_OFF_PRODUCTS = 2**24
+_FOLDED_VALUES = 2**17
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -57,7 +58,7 @@ def moments(
     _sample_means(x, rows, bounds, centers)
     totals, scatters = _sum_blocks(x, rows, bounds, centers, diagonal, pooled, progress)
 
-    counts = np.diff(bounds)
+    counts = bounds[1:] - bounds[:-1]
     totals = totals[:, :columns]
     shifts = totals / np.maximum(counts, 1)[:, None]
     if diagonal:
@@ -80,12 +81,18 @@ def covariance_root(x: Floats) -> tuple[Floats, Floats]:
 
     The n deviations add up to zero, so a reflection folds the first into the others.
     """
-    n = len(x)
-    root = np.subtract(x[1:], x[0], dtype=np.float64)
-    shift = root.sum(axis=0) / n
-    root -= shift / (1 + 1 / math.sqrt(n))
-    root /= math.sqrt(n)
-    return x[0] + shift, root
+    n, d = x.shape
+    mean, root = np.empty(d), np.empty((n - 1, d))
+
+    def fold(start: int, stop: int) -> None:
+        gaps = np.subtract(x[1:, start:stop], x[0, start:stop], dtype=np.float64)
+        shift = gaps.sum(axis=0) / n
+        gaps -= shift / (1 + 1 / math.sqrt(n))
+        np.multiply(gaps, 1 / math.sqrt(n), out=root[:, start:stop])
+        mean[start:stop] = x[0, start:stop] + shift
+
+    parallel.map_blocks(fold, d, max(64, _FOLDED_VALUES // n))
+    return mean, root
 
 
 def overall_mean(groups: Moments) -> tuple[Floats, Floats]:
@@ -99,9 +106,22 @@ def group_rows(count: int, labels: Ints | None, k: int) -> tuple[Ints, Ints]:
     """Rows ordered by label, and where each label starts. No rows stands for all, in order."""
     if labels is None:
         return np.empty(0, np.intp), np.array([0, count], np.intp)
-    # NumPy's stable sort is linear for 16-bit keys.
-    rows = np.argsort(labels.astype(np.int16) if k < 2**15 else labels, kind="stable")
-    return rows, np.cumsum(np.bincount(labels + 1, minlength=k + 1))
+    rows, bounds = np.empty(count, np.intp), np.zeros(k + 2, np.intp)
+    _sort_by_label(np.require(labels, np.int32, ["C", "W"]), rows, bounds)
+    return rows, bounds[:-1]
+
+
+@lean_kernel
+def _sort_by_label(labels: Ints, rows: Ints, bounds: Ints) -> None:
+    """A counting sort. It leaves in `bounds`, which are zero, where each label from -1 ends."""
+    for label in labels:
+        bounds[np.uintp(label + 2)] += 1
+    for label in range(1, len(bounds)):
+        bounds[label] += bounds[label - 1]
+    for row in range(len(labels)):
+        slot = np.uintp(labels[row] + 1)
+        rows[np.uintp(bounds[slot])] = row
+        bounds[slot] += 1
 
 
 def _sum_blocks(
@@ -121,10 +141,10 @@ def _sum_blocks(
     finished: list[int] = []
 
     def sum_block(start: int, stop: int) -> tuple[slice, Floats, Floats]:
-        cuts = np.clip(bounds, bounds[0] + start, bounds[0] + stop)
-        present = np.flatnonzero(np.diff(cuts))
+        cuts = np.minimum(np.maximum(bounds, bounds[0] + start), bounds[0] + stop)
+        present = (cuts[1:] > cuts[:-1]).nonzero()[0]
         groups = slice(present[0], present[-1] + 1)
-        totals = np.zeros_like(centers[groups])
+        totals = np.zeros((groups.stop - groups.start, width))
         scatters = np.zeros((1 if shared else len(totals), *shape))
         _accumulate(x, rows, cuts[groups.start :], centers[groups], totals, scatters)
         finished.append(stop - start)

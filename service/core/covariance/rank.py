@@ -5,6 +5,7 @@ eigenvalues of the correlation matrix above `RANK_TOLERANCE`. Constant columns c
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -19,15 +20,24 @@ above the rounding of float32 or of six decimals, which is how derived columns u
 _WELL_SPREAD = 1e-6  # Vectors whose cosines have no lower eigenvalue lose little when squared.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Whitening:
     """A covariance C, factored on the subspace that it spans."""
 
-    matrix: Floats
-    """(d, rank): `(x - mean) @ matrix` has unit covariance, so its norm is the Mahalanobis
-    distance. What lies outside the subspace is ignored, whatever the columns' units."""
     deviations: Floats  # (d,)
-    root: Floats  # (rank, d): a root of the correlations; a triangle unless they are singular
+    root: Floats  # (rank, d): R, where C = RᵀR; a triangle unless C is singular
+    overlaps: Floats | None  # if singular, the Cholesky factor of R D⁻² Rᵀ, for the deviations D
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """(d, rank): `(x - mean) @ matrix` has unit covariance, so its norm is the Mahalanobis
+        distance. What lies outside the subspace is ignored, whatever the columns' units."""
+        if self.overlaps is None:
+            return np.asarray(linalg.lapack.dtrtri(self.root.T, lower=True)[0].T)
+        scales = reciprocals(self.deviations)
+        matrix = product((self.root * scales).T, unmixed(self.overlaps, np.eye(self.rank)))
+        matrix *= scales[:, None]
+        return matrix
 
     @property
     def rank(self) -> int:
@@ -46,40 +56,45 @@ class Whitening:
 
     def log_determinant(self, units: Floats | float = 1.0) -> float:
         """The log of the product of C's non-zero eigenvalues, each column times its `units`."""
-        lengths = self.deviations * units
+        units = np.broadcast_to(units, self.deviations.shape)
         if self.singular:
-            return 2 * log_volume(self.root, lengths)
-        return 2 * float(np.log(self.root.diagonal()).sum() + np.log(lengths).sum())
+            return 2 * log_volume(self.root, units)
+        return 2 * float(np.log(self.root.diagonal()).sum() + np.log(units).sum())
 
 
 def whiten(covariance: Floats) -> Whitening:
     """Factor a covariance or scatter matrix, given as itself or by a root with fewer rows."""
     if len(covariance) < covariance.shape[1]:
-        deviations = np.sqrt(np.einsum("ij,ij->j", covariance, covariance))
-        return _whiten_root(covariance * _reciprocals(deviations), deviations)
-    deviations, reciprocals, correlation = correlations(covariance)
+        return _whiten_root(covariance, np.sqrt(np.einsum("ij,ij->j", covariance, covariance)))
+    deviations, _, correlation = correlations(covariance)
     if not eigenvalues_exceed(correlation, RANK_TOLERANCE):
-        return _whiten_root(_pivoted_root(correlation), deviations)
-    lower = linalg.lapack.dpotrf(correlation.T, lower=True, overwrite_a=True)[0]
-    matrix = linalg.lapack.dtrtri(lower, lower=True)[0].T
-    matrix *= reciprocals[:, None]
-    return Whitening(matrix, deviations, lower.T)
+        return _whiten_root(_pivoted_root(correlation) * deviations, deviations)
+    return Whitening(deviations, _cholesky(correlation).T * deviations, None)
 
 
 def _whiten_root(root: Floats, deviations: Floats) -> Whitening:
-    """From a root R of the correlations RᵀR, whose eigenvalues are those of the smaller RRᵀ."""
-    if not (used := root.any(axis=1)).all():
-        root = root[used]
-    products = inner_products(root)
+    """The correlations D⁻¹RᵀRD⁻¹ have the eigenvalues of the smaller R D⁻² Rᵀ."""
+    products = inner_products(root, scale=reciprocals(deviations))
+    if not (used := products.diagonal() > 0).all():
+        root, products = root[used], products[np.ix_(used, used)]
     if len(root) and eigenvalues_exceed(products, RANK_TOLERANCE):
-        inverse = linalg.inv(products, check_finite=False, assume_a="pos")
-    else:
-        values, axes = np.linalg.eigh(products)
-        kept = values > RANK_TOLERANCE
-        root, inverse = product(root.T, axes[:, kept]).T, np.diag(1 / values[kept])
-    matrix = product(root.T, inverse)
-    matrix *= _reciprocals(deviations)[:, None]
-    return Whitening(matrix, deviations, root)
+        return Whitening(deviations, root, _cholesky(products))
+    values, axes = np.linalg.eigh(products)
+    kept = values > RANK_TOLERANCE
+    root = product(root.T, axes[:, kept]).T
+    if len(root) == len(deviations):  # Rounding has judged it both ways.
+        root, kept = root[1:], np.flatnonzero(kept)[1:]
+    return Whitening(deviations, root, np.diag(np.sqrt(values[kept])))
+
+
+def unmixed(overlaps: Floats, vectors: Floats) -> Floats:
+    """Row vectors times (L Lᵀ)⁻¹, for the lower triangle L."""
+    return np.asarray(linalg.cho_solve((overlaps, True), vectors.T, check_finite=False).T)
+
+
+def _cholesky(matrix: Floats) -> Floats:
+    """The lower factor of a positive definite matrix, in its own memory."""
+    return np.asarray(linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)[0])
 
 
 def square_root(covariance: Floats) -> Floats:
@@ -96,13 +111,14 @@ def _pivoted_root(correlation: Floats) -> Floats:
 def correlations(covariance: Floats) -> tuple[Floats, Floats, Floats]:
     """Standard deviations, their reciprocals, and correlations: all zero for a constant column."""
     deviations = np.sqrt(np.maximum(covariance.diagonal(), 0.0))
-    reciprocals = _reciprocals(deviations)
-    correlation = covariance * reciprocals[:, None]
-    correlation *= reciprocals
-    return deviations, reciprocals, correlation
+    scales = reciprocals(deviations)
+    correlation = covariance * scales[:, None]
+    correlation *= scales
+    return deviations, scales, correlation
 
 
-def _reciprocals(values: Floats) -> Floats:
+def reciprocals(values: Floats) -> Floats:
+    """One over each value, but zero for zero."""
     return np.asarray(np.divide(1.0, values, out=np.zeros_like(values), where=values > 0))
 
 
@@ -126,14 +142,13 @@ def log_volume(edges: Floats, units: Floats) -> float:
     """The log of the volume that the rows of `edges` span, each column times its `units`."""
     if not edges.size:
         return 0.0
-    edges = edges * units
-    reaches = np.maximum(edges.max(axis=0), -edges.min(axis=0))
+    reaches = np.maximum(edges.max(axis=0), -edges.min(axis=0)) * units
     unit = reaches.max()  # taken out, so that no square overflows
-    lengths, _, cosines = correlations(inner_products(edges / unit))
+    lengths, _, cosines = correlations(inner_products(edges, scale=(reaches > 0) * units / unit))
     if lengths.min() > 1e-100 and eigenvalues_exceed(cosines, _WELL_SPREAD):
-        heights = unit * lengths * np.linalg.cholesky(cosines).diagonal()
+        heights = unit * lengths * _cholesky(cosines).diagonal()
     else:
         # Pivoted QR keeps short columns accurate only when the long ones come first.
-        ordered = edges.T[np.argsort(-reaches)]
+        ordered = (edges * units).T[np.argsort(-reaches)]
         heights = linalg.qr(ordered, mode="r", pivoting=True, check_finite=False)[0].diagonal()
     return float(np.log(np.abs(heights)).sum())

@@ -7,7 +7,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.covariance.moments import covariance_root, group_rows, moments
-from service.core.covariance.rank import whiten
+from service.core.covariance.rank import reciprocals, unmixed, whiten
 from service.core.gaussian.components import (
     FARTHEST,
     LOG_TWO_PI,
@@ -39,6 +39,9 @@ class Normal:
     mean: Floats  # (d,)
     whitening: Floats  # (d, rank), or (d,) for a diagonal, with zeros for constant columns
     log_peak: float  # the log-density at the mean
+    # If singular, it is a `Whitening` in parts, and `whitening` is only its `overlaps`.
+    root: Floats | None = None
+    deviations: Floats | None = None
 
     def distances(self, x: Floats) -> Floats:
         """Each row's Mahalanobis distance from the mean."""
@@ -47,12 +50,18 @@ class Normal:
 
         def measure(start: int) -> None:
             gaps = x[start : start + rows] - self.mean
-            with np.errstate(over="ignore"):
-                gaps = gaps @ self.whitening if self.whitening.ndim == 2 else gaps * self.whitening
+            with np.errstate(over="ignore", invalid="ignore"):
+                if self.root is not None and self.deviations is not None:
+                    scales = reciprocals(self.deviations)
+                    gaps = unmixed(self.whitening, (gaps * scales * scales) @ self.root.T)
+                elif self.whitening.ndim == 2:
+                    gaps = gaps @ self.whitening
+                else:
+                    gaps *= self.whitening
                 distances[start : start + rows] = np.einsum("ij,ij->i", gaps, gaps)
 
         parallel.map_items(measure, range(0, len(x), rows))
-        return np.sqrt(np.minimum(distances, FARTHEST))
+        return np.sqrt(np.fmin(distances, FARTHEST))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,6 +117,8 @@ def fit_groups(
 def _as_roots(groups: list[Floats], height: int) -> Components:
     """The normal of each group of rows, with a root of that height for its covariance."""
     sizes, d = np.array([len(rows) for rows in groups]), groups[0].shape[1]
+    if sizes.tolist() == [height + 1]:
+        return Components(np.ones(1), *(array[None] for array in covariance_root(groups[0])))
     means, roots = np.empty((len(groups), d)), np.zeros((len(groups), height, d))
     for j, rows in enumerate(groups):
         means[j], roots[j, : len(rows) - 1] = covariance_root(rows)
@@ -132,7 +143,10 @@ def _fit_each(
 def _fit_full(mean: Floats, covariance: Floats, units: Floats) -> tuple[Normal, int]:
     whitening = whiten(covariance)
     log_peak = -(whitening.rank * LOG_TWO_PI + whitening.log_determinant(units)) / 2
-    return Normal(mean, whitening.matrix, log_peak), whitening.rank
+    if whitening.overlaps is None:
+        return Normal(mean, whitening.matrix, log_peak), whitening.rank
+    normal = Normal(mean, whitening.overlaps, log_peak, whitening.root, whitening.deviations)
+    return normal, whitening.rank
 
 
 def _fit_diagonal(mean: Floats, variances: Floats, units: Floats) -> tuple[Normal, int]:

@@ -17,6 +17,7 @@ from service.core.covariance.rank import (
     eigenvalues_exceed,
     independent_columns,
     log_volume,
+    reciprocals,
     square_root,
     whiten,
 )
@@ -122,16 +123,16 @@ def _of_groups(groups: Moments, covariance_type: CovarianceType) -> Subspace:
     columns = independent_columns(total)
     if len(columns) == len(varying):
         return Subspace(origin, varying)
-    deviations, reciprocals, correlation = correlations(total)
+    deviations, scales, correlation = correlations(total)
     slopes = np.linalg.solve(correlation[np.ix_(columns, columns)], correlation[columns])
-    return Subspace(origin, columns, slopes * reciprocals[columns, None] * deviations)
+    return Subspace(origin, columns, slopes * scales[columns, None] * deviations)
 
 
 def _of_few_rows(x: Floats, labels: Ints, k: int) -> Subspace:
     """`_of_groups` with no (d, d) matrix, from a root of the covariance."""
     origin, root = covariance_root(x)
     whitening = whiten(root)
-    deviations, root = whitening.deviations, whitening.root
+    deviations, root = whitening.deviations, whitening.root * reciprocals(whitening.deviations)
     varying = np.flatnonzero(deviations)
     if whitening.rank == len(varying) or (
         len(varying) < len(x)

@@ -16,11 +16,14 @@ def product(left: Floats, right: Floats) -> Floats:
     return out
 
 
-def inner_products(rows: Floats, origin: Floats | None = None) -> Floats:
-    """The (n, n) products of long rows with each other, measured from `origin` if it is given."""
+def inner_products(
+    rows: Floats, origin: Floats | None = None, scale: Floats | None = None
+) -> Floats:
+    """The (n, n) products of long rows with each other, less `origin` and times `scale`."""
 
     def multiply(start: int, stop: int) -> Floats:
         block = rows[:, start:stop] if origin is None else rows[:, start:stop] - origin[start:stop]
+        block = block if scale is None else block * scale[start:stop]
         return np.asarray(block @ block.T)
 
     total, *others = parallel.map_blocks(multiply, rows.shape[1], _BLOCK, _MOST_PARTIAL_SUMS)
