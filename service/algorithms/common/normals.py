@@ -131,9 +131,9 @@ def _component_notices(mixture: "Mixture", labels: Ints) -> list[Notice]:
     k, notices = len(mixture.degenerate), []
     if degenerate := int(mixture.degenerate.sum()):
         message = (
-            f"{degenerate:,} of the {k:,} components are singular or hold too few rows to estimate "
-            "a covariance, and no sound fit was found. The likelihood, BIC and AIC then overstate "
-            "the fit. Try a smaller k, a simpler covariance_type, or fewer discrete columns."
+            f"{degenerate:,} of the {k:,} components are singular or hold too few rows to be "
+            "relied on. The likelihood, BIC and AIC may then overstate the fit. Try a smaller k, "
+            "a simpler covariance_type, or fewer discrete columns."
         )
         notices.append(Notice(code="degenerate_components", message=message))
     if empty := k - np.count_nonzero(np.bincount(labels)):

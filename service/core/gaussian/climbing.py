@@ -61,7 +61,17 @@ class Climb:
             steps = (plain_steps if optimizer == "em" else accelerated_steps)(likelihood, start)
             while go_on(next(steps)):
                 pass
-        return reached
+        if reached.is_exact:
+            return reached
+        return self.run(likelihood, self._made_exact(likelihood, reached), optimizer, hopeless)
+
+    def _made_exact(self, likelihood: Likelihood, step: Step) -> Step:
+        """The same step with nothing at rest. What that adds counts as a gain."""
+        exact = likelihood.first_step(step.state)
+        if self.keeps_history:
+            self.log_likelihoods[-1] = exact.log_likelihood
+        gain = max(step.gain, exact.log_likelihood - step.log_likelihood)
+        return exact._replace(gain=gain, passes=step.passes + 1)
 
     def _tolerance(self) -> float:
         doublings = min(self.eases * (self.iterations - _PATIENT_STEPS) / _DOUBLING_STEPS, 64)

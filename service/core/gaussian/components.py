@@ -77,7 +77,7 @@ def factorize(components: Components, floor: Floats, tied: bool = False) -> tupl
     """The density of `components`, and which of them are singular.
 
     A component is singular if some column's variance, given the columns before it, is under that
-    column's `floor` or negligible beside its whole variance. That variance is raised, in place.
+    column's `floor` or negligible beside its whole variance. Variances are then raised, in place.
     """
     k, height, d = components.covariances.shape
     width = padded_width(d)
@@ -145,28 +145,43 @@ def _invert_deviations(variances: Floats, floor: Floats, scales: Floats) -> bool
 def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats) -> bool:
     """Write L⁻¹, where L Lᵀ = `covariance`; return whether a variance had to be raised.
 
-    Row by row, so that the inner loops run along rows of Lᵀ and of L⁻¹.
+    Row by row, so that the inner loops run along rows of Lᵀ and of L⁻¹. Past a negligible pivot,
+    rounding errors would grow without bound, so it starts again with every variance a shade larger.
     """
-    d, raised = len(covariance), False
+    d, raised, row = len(covariance), False, 0
     upper = np.empty((d, d))
-    for row in range(d):
-        rest = upper[row, row:]
-        for column in range(d - row):
-            rest[column] = covariance[row, row + column]
-        for above in range(row):
-            share, source = upper[above, row], upper[above, row:]
-            for column in range(d - row):
-                rest[column] -= share * source[column]
-            for column in range(above + 1):
-                factor[row, column] -= share * factor[above, column]
-        least = max(floor[row], RANK_TOLERANCE * covariance[row, row])
+    while row < d:
+        _eliminate(covariance, row, upper, factor)
+        rest, least = upper[row, row:], max(floor[row], RANK_TOLERANCE * covariance[row, row])
         if not rest[0] > least:
+            if not raised:
+                for column in range(d):
+                    covariance[column, column] *= 1 + RANK_TOLERANCE
+                raised, row = True, 0
+                continue
             covariance[row, row] += least - rest[0]
-            rest[0], raised = least, True
+            rest[0] = least
         scale = 1 / math.sqrt(rest[0])
         factor[row, row] = 1.0
         for column in range(d - row):
             rest[column] *= scale
         for column in range(row + 1):
             factor[row, column] *= scale
+        row += 1
     return raised
+
+
+@inline_kernel
+def _eliminate(covariance: Floats, row: int, upper: Floats, factor: Floats) -> None:
+    """Write a row of Lᵀ to `upper` and of L⁻¹ to `factor`, unscaled, from the rows above."""
+    rest, line = upper[row, row:], factor[row, :row]
+    for column in range(len(rest)):
+        rest[column] = covariance[row, row + column]
+    for column in range(row):
+        line[column] = 0.0
+    for above in range(row):
+        share, source, earlier = upper[above, row], upper[above, row:], factor[above]
+        for column in range(len(rest)):
+            rest[column] -= share * source[column]
+        for column in range(above + 1):
+            line[column] -= share * earlier[column]

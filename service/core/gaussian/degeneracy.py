@@ -31,10 +31,15 @@ def variance_floor(groups: Moments, columns: Ints, covariance_type: CovarianceTy
     return np.full(len(columns), np.maximum(RANK_TOLERANCE * spread, np.maximum(noise, 1e-300)))
 
 
-def degenerate_components(likelihood: Likelihood, step: Step) -> Bools:
-    """Which components are singular, or have too few effective rows."""
-    degenerate: Bools = step.state.singular | (step.sums.counts < likelihood.too_few_rows + 0.5)
+def degenerate_components(singular: Bools, counts: Floats, too_few_rows: int) -> Bools:
+    """Which components are singular, or have no more effective rows than that."""
+    degenerate: Bools = singular | (counts < too_few_rows + 0.5)
     return degenerate
+
+
+def collapsed_components(likelihood: Likelihood, step: Step) -> Bools:
+    """Which components make a step's likelihood meaningless."""
+    return degenerate_components(step.state.singular, step.sums.counts, likelihood.collapsing_rows)
 
 
 def has_flat_clusters(likelihood: Likelihood, groups: Moments) -> bool:

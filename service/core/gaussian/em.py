@@ -18,9 +18,9 @@ from service.core.gaussian.covariances import (
     CovarianceType,
     constrain,
     is_diagonal,
-    variances_of,
 )
 from service.core.gaussian.expectation import Sums, tally
+from service.core.gaussian.resting import suits_resting, tally_awake
 from service.core.runtime.compiler import lean_kernel
 
 LEAST_ROWS = 1e-9
@@ -43,6 +43,8 @@ class Step(NamedTuple):
     sums: Sums
     gain: float  # what is still being gained, per step
     passes: int  # over the rows, so far
+    rests: Ints | None = None  # for the next pass; see `resting.py`
+    is_exact: bool = True  # nothing rested in this one
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,6 +67,11 @@ class Likelihood:
         """A component with no more rows than this is degenerate."""
         is_known = self.known_covariances is not None
         return 0 if is_known else too_few_rows(len(self.columns), self.covariance_type)
+
+    @property
+    def collapsing_rows(self) -> int:
+        """Likewise, for a search: a shared covariance cannot close on a few rows."""
+        return 0 if self.covariance_type == "tied" else self.too_few_rows
 
     def step_seconds(self, k: int) -> float:
         """Roughly what one step costs, on one core."""
@@ -109,14 +116,17 @@ class Likelihood:
 
 def plain_steps(likelihood: Likelihood, step: Step) -> Iterator[Step]:
     """Yield the result of each EM step after `step`, without end."""
+    step = step._replace(rests=None)
     while True:
         step = _step_to(likelihood, likelihood.maximize(step.state, step.sums), step)
         yield step
 
 
 def accelerated_steps(likelihood: Likelihood, step: Step) -> Iterator[Step]:
-    """Like `plain_steps`, but every third step is a leap if that pays."""
+    """Like `plain_steps`, but every third step is a leap if that pays, and far pairs may rest."""
     longest, pace = 4.0, 0.0
+    if likelihood.known_covariances is None and suits_resting(step.state.density):
+        step = step._replace(rests=np.zeros((len(step.sums.counts), len(likelihood.x)), np.int8))
     while True:
         first = step.state.components
         step = _step_to(likelihood, likelihood.maximize(step.state, step.sums), step)
@@ -140,25 +150,33 @@ def accelerated_steps(likelihood: Likelihood, step: Step) -> Iterator[Step]:
 
 
 def _step_to(likelihood: Likelihood, state: State, before: Step) -> Step:
-    log_likelihood, sums = likelihood.tally(state)
+    if (rests := before.rests) is None:
+        (log_likelihood, sums), is_exact = likelihood.tally(state), True
+    else:
+        x, columns, is_exact = likelihood.x, likelihood.columns, not rests.any()
+        log_likelihood, sums, rests = tally_awake(x, columns, state.density, rests)
     # A change that rounding alone could explain is no gain.
     change = abs(log_likelihood - before.log_likelihood) - 1e-14 * abs(log_likelihood)
     # With a singular component, rounding alone can explain far more. The memberships then tell.
     is_singular = before.state.singular.any() and likelihood.known_covariances is None
     if is_singular and np.abs(sums.counts - before.sums.counts).max() < LEAST_ROWS:
         change = 0.0
-    return Step(state, log_likelihood, sums, max(change, 0.0), before.passes + 1)
+    return Step(state, log_likelihood, sums, max(change, 0.0), before.passes + 1, rests, is_exact)
 
 
+@lean_kernel
 def _leap_length(first: Components, second: Components, third: Components) -> float:
     """How many steps of the present size would reach the limit, were convergence geometric."""
-    stride = second.means - first.means
-    bend = third.means - second.means - stride
-    scales = 1 / variances_of(third.covariances)
-    weight_stride = second.weights - first.weights
-    weight_bend = third.weights - second.weights - weight_stride
-    bent = np.vdot(bend * scales, bend) + weight_bend @ weight_bend
-    moved = np.vdot(stride * scales, stride) + weight_stride @ weight_stride
+    moved = bent = 0.0
+    for j in range(len(first.weights)):
+        stride = second.weights[j] - first.weights[j]
+        bend = third.weights[j] - second.weights[j] - stride
+        moved, bent = moved + stride * stride, bent + bend * bend
+        for column in range(first.means.shape[1]):
+            variance = third.covariances[j, min(column, third.covariances.shape[1] - 1), column]
+            stride = second.means[j, column] - first.means[j, column]
+            bend = third.means[j, column] - second.means[j, column] - stride
+            moved, bent = moved + stride / variance * stride, bent + bend / variance * bend
     return math.sqrt(moved / bent) if bent > 0 else 1.0
 
 
@@ -168,17 +186,37 @@ def _leap(
     """Extrapolate three successive states, unless that is pointless or leaves the model."""
     if length < 1.2:
         return None
-    near, far = length * (2 - length), length * length
-    leapt = Components(
-        *(
-            a + near * (b - a) + far * (c - b)
-            for a, b, c in zip(first, second, third.components, strict=True)
-        )
-    )
-    if leapt.weights.min() <= 0:
+    leapt = Components(*(array.copy() for array in first))
+    if not _extrapolate(leapt, second, third.components, length):
         return None
     state = likelihood.state(leapt)
-    return None if (state.singular > third.singular).any() else state
+    if (state.singular > third.singular).any():
+        return None
+    return state._replace(singular=third.singular)  # Raised variances can pass for sound ones.
+
+
+@lean_kernel
+def _extrapolate(first: Components, second: Components, third: Components, length: float) -> bool:
+    """Move `first` by a leap of that length; return whether its weights are still positive."""
+    near, far, is_positive = length * (2 - length), length * length, True
+    height, d = first.covariances.shape[1:]
+
+    def leap(a: float, b: float, c: float) -> float:
+        return a + near * (b - a) + far * (c - b)
+
+    for j in range(len(first.weights)):
+        first.weights[j] = leap(first.weights[j], second.weights[j], third.weights[j])
+        is_positive &= first.weights[j] > 0
+        for column in range(d):
+            at = j, column
+            first.means[at] = leap(first.means[at], second.means[at], third.means[at])
+        for row in range(height):
+            for column in range(d):
+                cell = j, row, column
+                first.covariances[cell] = leap(
+                    first.covariances[cell], second.covariances[cell], third.covariances[cell]
+                )
+    return is_positive
 
 
 @lean_kernel

@@ -5,8 +5,8 @@ space. A row then adds to the sums of only those components in which it has a sh
 well-separated clusters cost little more than one.
 """
 
-import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from service.core.covariance.tiles import (
     LANES,
     PANEL,
     TILE_ROWS,
+    add_pair,
     add_products,
     add_squares,
     pack_deviations,
@@ -26,17 +27,21 @@ from service.core.gaussian.components import FARTHEST, Density
 from service.core.gaussian.costs import seconds_per_row
 from service.core.gaussian.mahalanobis import (
     STRIP,
+    are_round,
     fill_strips,
     scaled_distances,
     whiten_strips,
     whitened_distances,
 )
 from service.core.runtime import parallel, simd
-from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
+from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel, spliced_kernel
 from service.core.runtime.exponential import exp2
 
+NEGLIGIBLE = -32.0
+"""The log of a membership, beside the row's largest, that counts as zero."""
+
 _BLOCK_SECONDS = 1.5e-4
-_NEGLIGIBLE = -32.0  # the log of a membership, beside the row's largest, that counts as zero
+_LEAST_BLOCK_ROWS = 8 * TILE_ROWS
 _LOG2_E = math.log2(math.e)
 
 
@@ -63,17 +68,33 @@ _NO_PLACEMENT = Placement(np.empty(0, np.int32), np.empty(0), np.empty(0), np.em
 
 def tally(x: Floats, columns: Ints, density: Density, diagonal: bool) -> tuple[float, Sums]:
     """The log-likelihood of those columns of `x`, and the sums from which a step is made."""
+
+    def sweep(start: int, stop: int, sums: Sums) -> float:
+        _sweep(x, columns, start, stop, *density, *sums, *_NO_PLACEMENT, reached := np.empty(1))
+        return float(reached[0])
+
+    return sum_blocks(sweep, len(x), columns, density, diagonal)
+
+
+def sum_blocks(
+    sweep: Callable[[int, int, Sums], float],
+    rows: int,
+    columns: Ints,
+    density: Density,
+    diagonal: bool,
+) -> tuple[float, Sums]:
+    """Add up what `sweep` returns for each block of the rows, and what it adds to their sums."""
     k, width = density.means.shape
     shape = (k, 1 if diagonal else width, width)
 
     def tally_block(start: int, stop: int) -> tuple[float, Sums]:
         sums = Sums(np.zeros(k), np.zeros((k, width)), np.zeros(shape))
-        return _sweep(x, columns, start, stop, *density, *sums, *_NO_PLACEMENT), sums
+        return sweep(start, stop, sums), sums
 
-    limit = block_limit(8 * (k + math.prod(shape)))
-    (total, sums), *others = parallel.map_blocks(
-        tally_block, len(x), _block_rows(columns, density), limit
-    )
+    if rows <= _LEAST_BLOCK_ROWS:
+        return tally_block(0, rows)
+    blocks = min(block_limit(8 * (k + math.prod(shape))), -(-rows // _block_rows(columns, density)))
+    (total, sums), *others = parallel.map_blocks(tally_block, rows, TILE_ROWS, blocks)
     for log_likelihood, more in others:
         total += log_likelihood
         for array, addition in zip(sums, more, strict=True):
@@ -88,16 +109,15 @@ def tally_each(
     count, width = densities.means.shape
     scatters = np.zeros((count, 1 if diagonal else width, width))
     sums = Sums(np.zeros(count), np.zeros((count, width)), scatters)
-    each = (array.reshape(-1, k, *array.shape[1:]) for array in (*densities, *sums))
-    mixtures = list(zip(*each, strict=True))
+    reached = np.empty(count // k)
 
-    def tally_some(start: int, stop: int) -> list[float]:
-        calls = ((x, columns, 0, len(x), *one, *_NO_PLACEMENT) for one in mixtures[start:stop])
-        return list(itertools.starmap(_sweep, calls))
+    def tally_some(start: int, stop: int) -> None:
+        own = [array[k * start : k * stop] for array in (*densities, *sums)]
+        _sweep(x, columns, 0, len(x), *own, *_NO_PLACEMENT, reached[start:stop])
 
     seconds = len(x) * seconds_per_row(k, len(columns), diagonal)
-    together = 1 if seconds > _BLOCK_SECONDS / 3 else len(mixtures)
-    return np.concatenate(parallel.map_blocks(tally_some, len(mixtures), together)), sums
+    parallel.map_blocks(tally_some, len(reached), 1 + int(_BLOCK_SECONDS / 2 / seconds))
+    return reached, sums
 
 
 def place(x: Floats, columns: Ints, density: Density) -> Placement:
@@ -105,7 +125,7 @@ def place(x: Floats, columns: Ints, density: Density) -> Placement:
     n, k = len(x), len(density.means)
     placement = Placement(np.empty(n, np.int32), np.empty(n), np.empty(n), np.empty((n, k)))
     parallel.map_blocks(
-        lambda start, stop: _sweep(x, columns, start, stop, *density, *_NO_SUMS, *placement),
+        lambda a, b: _sweep(x, columns, a, b, *density, *_NO_SUMS, *placement, np.empty(1)),
         n,
         _block_rows(columns, density),
     )
@@ -114,11 +134,35 @@ def place(x: Floats, columns: Ints, density: Density) -> Placement:
 
 def _block_rows(columns: Ints, density: Density) -> int:
     seconds = seconds_per_row(len(density.means), len(columns), density.factors.shape[1] == 1)
-    return TILE_ROWS * max(8, int(_BLOCK_SECONDS / seconds / TILE_ROWS))
+    return max(_LEAST_BLOCK_ROWS, TILE_ROWS * int(_BLOCK_SECONDS / seconds / TILE_ROWS))
 
 
 @kernel
 def _sweep(
+    x: Floats, columns: Ints, start: int, stop: int,
+    means: Floats, factors: Floats, offsets: Floats, tied_means: Floats,
+    counts: Floats, totals: Floats, scatters: Floats,
+    labels: Ints, distances: Floats, log_density: Floats, memberships: Floats,
+    reached: Floats,
+) -> None:  # fmt: skip
+    """Add some rows to `Sums` or, if it is empty, place them.
+
+    The arguments are the arrays of a `Density`, a `Sums` and a `Placement`. The first two list one
+    mixture after another, for each of which `reached` gets the rows' log-likelihood.
+    """
+    k = len(means) // len(reached)
+    for mixture in range(len(reached)):
+        a, b = k * mixture, k * (mixture + 1)
+        reached[mixture] = _sweep_one(
+            x, columns, start, stop,
+            means[a:b], factors[a:b], offsets[a:b], tied_means[a:b],
+            counts[a:b], totals[a:b], scatters[a:b],
+            labels, distances, log_density, memberships,
+        )  # fmt: skip
+
+
+@spliced_kernel
+def _sweep_one(
     x: Floats,
     columns: Ints,
     start: int,
@@ -135,30 +179,27 @@ def _sweep(
     log_density: Floats,
     memberships: Floats,
 ) -> float:
-    """Add some rows to `Sums` and return their log-likelihood or, if it is empty, place them.
-
-    The arguments are the arrays of a `Density`, a `Sums` and a `Placement`.
-    """
+    """`_sweep` for one mixture."""
     (k, width), d = means.shape, len(columns)
     tile, strips = np.zeros((TILE_ROWS, width)), np.zeros((TILE_ROWS // STRIP, width, STRIP))
     # The extra panel keeps the components' rows out of each other's cache sets.
     squares, shares = np.zeros((k, TILE_ROWS + PANEL)), np.zeros((k, TILE_ROWS + PANEL))
-    peaks, masses, unit = np.zeros(TILE_ROWS), np.zeros(TILE_ROWS), np.zeros((1, 1, width))
-    for column in range(d):
-        unit[0, 0, column] = 1.0
+    peaks, masses, unit = np.zeros(TILE_ROWS), np.zeros(TILE_ROWS), np.empty((1, 1, 1))
+    unit[0, 0, 0], is_tied = 1.0, len(factors) < k
+    centers, scales = (tied_means, unit) if is_tied else (means, factors)
+    is_round = is_tied or are_round(factors, d)
     log_likelihood = 0.0
     for first in range(start, stop, TILE_ROWS):
         count = min(TILE_ROWS, stop - first)
         _load_tile(x[first : first + count], columns, tile)
         fill_strips(tile, count, d, strips)
 
-        if factors.shape[1] == 1:
-            scaled_distances(strips, count, d, means, factors, squares)
-        elif len(factors) == k:
-            whitened_distances(strips, count, d, means, factors, squares)
-        else:
+        if is_tied:
             whiten_strips(strips, count, d, means, factors)
-            scaled_distances(strips, count, d, tied_means, unit, squares)
+        if is_tied or factors.shape[1] == 1:
+            scaled_distances(strips, count, d, centers, scales, is_round, squares)
+        else:
+            whitened_distances(strips, count, d, means, factors, squares)
         _share_out(squares, count, offsets, shares, peaks, masses)
 
         if len(counts):
@@ -211,32 +252,36 @@ def _share_out(
 
     Writes those to `shares`, the log of the largest to `peaks`, and their sum to `masses`.
     """
-    stride, zero, negligible = squares.shape[1], simd.splat(0.0), simd.splat(_NEGLIGIBLE)
+    stride, zero, negligible = squares.shape[1], simd.splat(0.0), simd.splat(NEGLIGIBLE)
     for row in range(0, count, PANEL):
-        peak0 = peak1 = simd.splat(-np.inf)
-        for j in range(len(offsets)):
-            peak0 = simd.maximum(peak0, _log_share(squares, j * stride + row, offsets[j]))
-            peak1 = simd.maximum(peak1, _log_share(squares, j * stride + row + LANES, offsets[j]))
-        mass0 = mass1 = zero
-        for j in range(len(offsets)):
-            log0 = _log_share(squares, j * stride + row, offsets[j]) - peak0
-            log1 = _log_share(squares, j * stride + row + LANES, offsets[j]) - peak1
+        store_pair(peaks, row, simd.splat(-np.inf), simd.splat(-np.inf))
+        store_pair(masses, row, zero, zero)
+    for j in range(len(offsets)):
+        offset = offsets[j]
+        for row in range(0, count, PANEL):
+            log0, log1 = _log_shares(squares, j * stride + row, offset)
+            peak0, peak1 = simd.load(peaks, row), simd.load(peaks, row + LANES)
+            store_pair(peaks, row, simd.maximum(peak0, log0), simd.maximum(peak1, log1))
+    for j in range(len(offsets)):
+        offset = offsets[j]
+        for row in range(0, count, PANEL):
+            log0, log1 = _log_shares(squares, j * stride + row, offset)
+            log0, log1 = log0 - simd.load(peaks, row), log1 - simd.load(peaks, row + LANES)
             share0 = share1 = zero
             if simd.mask_bits(simd.maximum(log0, log1) > negligible):
                 share0 = simd.select(log0 > negligible, exp2(log0 * simd.splat(_LOG2_E)), zero)
                 share1 = simd.select(log1 > negligible, exp2(log1 * simd.splat(_LOG2_E)), zero)
-                mass0, mass1 = mass0 + share0, mass1 + share1
+                add_pair(masses, row, share0, share1)
             store_pair(shares, j * stride + row, share0, share1)
-        store_pair(peaks, row, peak0, peak1)
-        store_pair(masses, row, mass0, mass1)
 
 
 @inline_kernel
-def _log_share(squares: Floats, index: int, offset: float) -> Floats:
-    """The log of a component's weighted density, from a vector of squared distances to it."""
-    square = simd.minimum(simd.load(squares, index), simd.splat(FARTHEST))
-    log_share: Floats = simd.multiply_add(square, simd.splat(-0.5), simd.splat(offset))
-    return log_share
+def _log_shares(squares: Floats, index: int, offset: float) -> tuple[Floats, Floats]:
+    """The log of a component's weighted density, from a panel of squared distances to it."""
+    farthest, half, base = simd.splat(FARTHEST), simd.splat(-0.5), simd.splat(offset)
+    low = simd.minimum(simd.load(squares, index), farthest)
+    high = simd.minimum(simd.load(squares, index + LANES), farthest)
+    return simd.multiply_add(low, half, base), simd.multiply_add(high, half, base)
 
 
 @kernel

@@ -12,6 +12,8 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 STRIP = 2 * PANEL
 
+_CACHED_VALUES = 2048  # So many stay in the first-level cache.
+
 
 @lean_kernel
 def fill_strips(tile: Floats, count: int, d: int, strips: Floats) -> None:
@@ -26,24 +28,55 @@ def fill_strips(tile: Floats, count: int, d: int, strips: Floats) -> None:
 
 
 @lean_kernel
+def are_round(scales: Floats, d: int) -> bool:
+    """Whether each component has one scale for all d columns."""
+    for j in range(len(scales)):
+        for column in range(d):
+            if scales[j, 0, column] != scales[j, 0, 0]:
+                return False
+    return True
+
+
+@lean_kernel
 def scaled_distances(
-    strips: Floats, count: int, d: int, means: Floats, scales: Floats, distances: Floats
+    strips: Floats,
+    count: int,
+    d: int,
+    means: Floats,
+    scales: Floats,
+    is_round: bool,
+    distances: Floats,
 ) -> None:
-    """Write Σ ((x − means[j]) scales[j])² to `distances[j]`. All may share one row of scales."""
-    for first in range(0, count, STRIP):
+    """Write Σ ((x − means[j]) scales[j])² to `distances[j]`. All may share one row of scales.
+
+    If `is_round`, the first scale of a row stands for all, and is applied once to the sum.
+    """
+    height = STRIP * max(1, _CACHED_VALUES // (STRIP * d + 1))
+    for top in range(0, count, height):
         for j in range(len(means)):
-            slot = min(j, len(scales) - 1)
-            a = b = c = e = simd.splat(0.0)
-            for column in range(d):
-                source = first * strips.shape[1] + column * STRIP
-                mean, scale = simd.splat(means[j, column]), simd.splat(scales[slot, 0, column])
-                a = _add_square((simd.load(strips, source) - mean) * scale, a)
-                b = _add_square((simd.load(strips, source + LANES) - mean) * scale, b)
-                c = _add_square((simd.load(strips, source + 2 * LANES) - mean) * scale, c)
-                e = _add_square((simd.load(strips, source + 3 * LANES) - mean) * scale, e)
-            target = j * distances.shape[1] + first
-            store_pair(distances, target, a, b)
-            store_pair(distances, target + PANEL, c, e)
+            own = min(j, len(scales) - 1) * scales.shape[2]
+            for first in range(top, min(top + height, count), STRIP):
+                a = b = c = e = simd.splat(0.0)
+                for column in range(d):
+                    source = first * strips.shape[1] + column * STRIP
+                    mean = simd.load_splat(means, j * means.shape[1] + column)
+                    p, q = (
+                        simd.load(strips, source) - mean,
+                        simd.load(strips, source + LANES) - mean,
+                    )
+                    r = simd.load(strips, source + PANEL) - mean
+                    s = simd.load(strips, source + PANEL + LANES) - mean
+                    if not is_round:
+                        scale = simd.load_splat(scales, own + column)
+                        p, q, r, s = p * scale, q * scale, r * scale, s * scale
+                    a, b = _add_square(p, a), _add_square(q, b)
+                    c, e = _add_square(r, c), _add_square(s, e)
+                if is_round and d:
+                    scale = simd.load_splat(scales, own) * simd.load_splat(scales, own)
+                    a, b, c, e = a * scale, b * scale, c * scale, e * scale
+                target = j * distances.shape[1] + first
+                store_pair(distances, target, a, b)
+                store_pair(distances, target + PANEL, c, e)
 
 
 @lean_kernel

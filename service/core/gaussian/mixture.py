@@ -150,7 +150,8 @@ def _finish(
     likelihood: Likelihood, subspace: Subspace, step: Step, climb: Climb, seeding: Seeding
 ) -> Mixture:
     """Drop the components that died out, and restore the columns that were set aside."""
-    components, density, _ = step.state
+    components, density, singular = step.state
+    degenerate = degenerate_components(singular, step.sums.counts, likelihood.too_few_rows)
     free_weights = likelihood.known_weights is None
     free_covariances = likelihood.known_covariances is None
     living = (step.sums.counts >= LEAST_ROWS) | (not (free_weights and free_covariances))
@@ -166,7 +167,7 @@ def _finish(
         density=density,
         log_likelihood=step.log_likelihood,
         free_parameters=parameters,
-        degenerate=degenerate_components(likelihood, step)[living],
+        degenerate=degenerate[living],
         iterations=climb.iterations,
         converged=climb.converged,
         origins=seeding.origins[living],

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.core.arrays import Bools, Floats
 from service.core.gaussian.components import Components, factorize
-from service.core.gaussian.degeneracy import degenerate_components
+from service.core.gaussian.degeneracy import collapsed_components, degenerate_components
 from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, tally_each
 
@@ -56,7 +56,7 @@ def _line_up(
 
     Degenerate components are always among them.
     """
-    model, degenerate = best.state.components, degenerate_components(likelihood, best)
+    model, degenerate = best.state.components, collapsed_components(likelihood, best)
     k = len(degenerate)
     field = model.take(np.tile(np.arange(k), runners))
     counts = random.choice([1, 2, k], (runners, 1), p=[0.5, 0.2, 0.3])
@@ -82,6 +82,6 @@ def _step(likelihood: Likelihood, field: Components, k: int) -> tuple[Components
     """The runners after one step; their log-likelihoods before it; and which have not collapsed."""
     density, singular = factorize(field, likelihood.floor)
     reached, sums = tally_each(likelihood.x, likelihood.columns, density, k, likelihood.diagonal)
-    collapsed = singular | (sums.counts < likelihood.too_few_rows + 0.5)
+    collapsed = degenerate_components(singular, sums.counts, likelihood.collapsing_rows)
     sound = np.asarray(~collapsed.reshape(-1, k).any(axis=1))
     return likelihood.improved(field, sums, k), reached, sound

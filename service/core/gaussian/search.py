@@ -18,7 +18,7 @@ from service.core.gaussian import race
 from service.core.gaussian.climbing import Climb
 from service.core.gaussian.costs import STEP_OVERHEAD_SECONDS, searched_rows
 from service.core.gaussian.covariances import covariance_parameters
-from service.core.gaussian.degeneracy import degenerate_components
+from service.core.gaussian.degeneracy import collapsed_components
 from service.core.gaussian.em import Likelihood, State, Step
 from service.core.gaussian.expectation import Placement, place
 from service.core.gaussian.moves import Moves
@@ -52,10 +52,11 @@ class Budget:
     seconds: float
     climbs: float  # like the first, since data that is slow to fit has more maxima
     steps: float  # over all rows
-    spares_clear_fits: bool  # it ends at once if the first fit has plainly found every cluster
+    clear_share: float  # of all that, if the first fit has plainly found every cluster
+    returns: int  # it ends once so many races in a row have led back to the best fit
 
 
-BUDGETS = {"balanced": Budget(0.006, 2.5, 4, True), "thorough": Budget(0.3, 60, 100, False)}
+BUDGETS = {"balanced": Budget(0.006, 2.5, 4, 0, 1), "thorough": Budget(0.3, 60, 100, 0.2, 8)}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,10 +92,11 @@ def search(
     if first.degenerate.any() and not first.degenerate.all() and has_enough_rows:
         seconds = max(seconds, min(_REPAIR_STEPS * searcher.step_seconds, _LONGEST_REPAIR))
     searcher.left = seconds
-    is_clear = budget.spares_clear_fits and not extra_passes and searcher.holds_only_normals()
-    if not extra_passes and not is_clear:  # Each way to group distinct lumps is a maximum.
+    if not extra_passes and searcher.holds_only_normals():
+        searcher.left *= budget.clear_share
+    elif not extra_passes:  # Each way to group distinct lumps is a maximum.
         searcher.left += min(_REGROUPING_STEPS * likelihood.step_seconds(k), _LONGEST_REGROUPING)
-    best = first if is_clear else searcher.improve(stage(progress, 0.5, 1))
+    best = searcher.improve(budget.returns, stage(progress, 0.5, 1))
     if searched is likelihood:
         return best.step, replace(best.climb, max_iter=climb.max_iter, tol=climb.tol)
 
@@ -126,7 +128,7 @@ class _Search:
         self.k = len(start.singular)
         self.step_seconds = likelihood.step_seconds(self.k)
         self.pass_seconds = self.step_seconds - STEP_OVERHEAD_SECONDS + _RUNNER_OVERHEAD_SECONDS
-        self.best = self._climb(start, progress=progress)
+        self.best = self.latest = self._climb(start, progress=progress)
         self.left = 0.0
 
     @cached_property
@@ -154,12 +156,13 @@ class _Search:
             return False
         return self.moves.best_gain < _price(self.likelihood)
 
-    def improve(self, progress: Progress) -> _Trial:
+    def improve(self, most_returns: int, progress: Progress) -> _Trial:
         """Spend the work that is left, and return the best fit."""
         seconds = self.left
-        for proposal in self._proposals():
+        for proposal in self._proposals(most_returns) if seconds > 0 else ():
             if proposal is not None:
-                self._challenge(self._try(proposal))
+                self.latest = self._try(proposal)
+                self._challenge(self.latest)
             progress(min(1.0, 1 - self.left / seconds))
         return self.best
 
@@ -171,7 +174,7 @@ class _Search:
                 self.best, self.placement = trial, placement
                 vars(self).pop("moves", None)
 
-    def _proposals(self) -> Iterator[State | None]:
+    def _proposals(self, most_returns: int) -> Iterator[State | None]:
         """Starts to try, while work is left. Random ones suit few components; moves suit many."""
         d = len(self.likelihood.columns)
         if self.best.degenerate.any():
@@ -182,13 +185,14 @@ class _Search:
             whitening = whiten(covariance(self.standardized))
             yield self._from_kmeans(self.standardized @ whitening.matrix)
         before, after = (self.k // 2, 0) if self.k > _FEW_COMPONENTS else (0, int(self.k > 2))
-        while True:
-            left = self.left
+        returns, left = 0, math.inf
+        while returns < most_returns and self.left < left:
+            left, leader = self.left, self.best
             yield from (self._from_move() for _ in range(before) if self._buy_partition())
             yield self._from_race()
+            has_returned = abs(self.latest.score - leader.score) < _SAME_MAXIMUM
             yield from (self._from_move() for _ in range(after) if self._buy_partition())
-            if self.left == left:
-                return
+            returns = returns + 1 if has_returned and self.best is leader else 0
 
     def _buy_partition(self) -> bool:
         """Pay for making a partition, if that leaves enough to try it."""
@@ -230,7 +234,7 @@ class _Search:
         def hopeless(step: Step) -> bool:
             if np.count_nonzero(step.state.singular) > degenerate:
                 return True
-            if degenerate and degenerate_components(self.likelihood, step).sum() < degenerate:
+            if degenerate and collapsed_components(self.likelihood, step).sum() < degenerate:
                 return False
             behind = rival - step.log_likelihood
             if step.passes * self.step_seconds > self.left:
@@ -264,11 +268,9 @@ def _judge(likelihood: Likelihood, step: Step, climb: Climb) -> _Trial:
 
     A few rows that happen to lie nearly in a plane give a high maximum that means nothing.
     """
-    thin = int(np.count_nonzero(step.sums.counts < 2 * likelihood.too_few_rows + 0.5))
-    if likelihood.covariance_type == "tied":
-        thin = 0  # a shared covariance cannot close on a few rows
+    thin = int(np.count_nonzero(step.sums.counts < 2 * likelihood.collapsing_rows + 0.5))
     score = step.log_likelihood - thin * _price(likelihood)
-    return _Trial(step, climb, degenerate_components(likelihood, step), float(score))
+    return _Trial(step, climb, collapsed_components(likelihood, step), float(score))
 
 
 def _price(likelihood: Likelihood) -> float:

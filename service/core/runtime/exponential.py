@@ -21,8 +21,11 @@ def exp2(exponent: Any) -> Any:
 
 @inline_kernel
 def polynomial(series: tuple[float, ...], at: Any) -> Any:
-    """Horner's rule, for coefficients listed from the highest power down."""
-    value = splat(series[0])
-    for term in range(1, len(series)):
-        value = multiply_add(value, at, splat(series[term]))
-    return value
+    """For coefficients listed from the highest power down.
+
+    The even and the odd powers each follow Horner's rule, which halves the wait on each product.
+    """
+    square, ahead, behind = at * at, splat(series[0]), splat(series[1])
+    for term in range(2, len(series)):
+        ahead, behind = behind, multiply_add(ahead, square, splat(series[term]))
+    return multiply_add(ahead, at, behind)

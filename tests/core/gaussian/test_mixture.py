@@ -8,11 +8,12 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from service.core.gaussian.components import Components, Density
+from service.core.gaussian.components import Components, Density, factorize
 from service.core.gaussian.covariances import as_matrices, is_diagonal
 from service.core.gaussian.em import Likelihood
-from service.core.gaussian.expectation import place
+from service.core.gaussian.expectation import place, tally
 from service.core.gaussian.mixture import fit_mixture
+from service.core.gaussian.resting import tally_awake
 from service.core.gaussian.soft_kmeans import soft_kmeans
 from service.core.kmeans.fit import kmeans
 
@@ -103,6 +104,50 @@ def test_singular_components_converge_though_their_likelihood_jitters():
     assert mixture.converged
     assert mixture.iterations < 5
     assert mixture.degenerate.all()
+
+
+def test_a_singular_covariance_is_factored_without_magnifying_its_rounding():
+    rng = np.random.default_rng(0)
+    basis = np.linalg.qr(rng.normal(size=(300, 300)))[0] * np.geomspace(1, 1e-2, 300)
+    x = np.ascontiguousarray(rng.normal(size=(60, 300)) @ basis.T)
+    own = Components(np.ones(1), x.mean(axis=0)[None], np.cov(x.T, ddof=0)[None].copy())
+    density, singular = factorize(own, np.full(300, 1e-14))
+    assert singular.all()
+    # Rows that are fewer than their columns all lie equally far from their mean.
+    np.testing.assert_allclose(place(x, np.arange(300), density).distances ** 2, 59, rtol=1e-3)
+
+
+def test_resting_far_pairs_leaves_the_maximum_and_its_likelihood_exact():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(4, size=2400)
+    x = rng.normal(size=(2400, 128)) * (1 + 0.1 * (truth[:, None] == 1))
+    x[:, 0] += np.array([0, 2.5, 12, 30])[truth]
+    options = {"centers": np.array([x[truth == j].mean(axis=0) for j in range(4)]), "tol": 1e-7}
+    plain, resting = (fit_mixture(x, 4, effort=each, **options) for each in ("plain", "fast"))
+    assert resting.iterations > 3
+    assert resting.log_likelihood == pytest.approx(plain.log_likelihood, rel=1e-5)
+    exact = logsumexp(plain_log_shares(x, resting.components), axis=1).sum()
+    assert resting.log_likelihood == pytest.approx(exact, rel=1e-12)
+
+
+def test_a_pass_with_pairs_at_rest_equals_the_full_pass():
+    x = np.random.default_rng(0).normal(size=(1500, 5)) + 6 * (np.arange(1500) % 3)[:, None]
+    density, rests = fit_mixture(x, 3, effort="fast").density, np.zeros((3, 1500), np.int8)
+    expected = tally(x, np.arange(5), density, diagonal=False)
+    for _ in range(3):
+        log_likelihood, sums, rests = tally_awake(x, np.arange(5), density, rests)
+        assert (rests > 0).mean() > 0.3
+        assert log_likelihood == pytest.approx(expected[0], rel=1e-13)
+        np.testing.assert_allclose(sums.totals, expected[1].totals, atol=1e-9)
+        np.testing.assert_allclose(np.tril(sums.scatters), np.tril(expected[1].scatters), atol=1e-9)
+
+
+def test_a_tied_mixture_may_give_a_few_far_rows_a_component():
+    x = np.random.default_rng(0).normal(size=(200, 6))
+    x[:2] += 30
+    mixture = fit_mixture(x, 2, "tied")
+    assert sorted(np.bincount(labels_of(mixture, x))) == [2, 198]
+    assert mixture.degenerate.sum() == 1
 
 
 def test_a_handful_of_rows_near_a_plane_does_not_become_a_component():
