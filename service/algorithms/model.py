@@ -191,7 +191,7 @@ class Model:
 
     def _entries(self, name: str, start: int, stop: int) -> Floats:
         role = ROLES[name]
-        if role.holds == "covariances" and role.cluster_axis is None:
+        if role.is_compact and role.cluster_axis is None:
             return as_matrices(self.tensors[name], slice(start, stop))
         if isinstance(self.tensors, _StoredTensors):
             stored = self.tensors.entries(name, start, stop)
@@ -200,7 +200,7 @@ class Model:
         return self._served(name, stored)
 
     def _served(self, name: str, stored: Floats) -> Floats:
-        if ROLES[name].holds == "covariances":
+        if ROLES[name].is_compact:
             return as_matrices(stored)
         return stored.astype(self.header.arrays[name]["dtype"], copy=False)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,10 @@ from service.tables.features.preparation import Preparation
 
 _BLOCK_VALUES = 2**16
 
+Holding: TypeAlias = Literal[
+    "numbers", "labels", "codes", "rows", "points", "covariances", "scatters"
+]
+
 
 @dataclass(frozen=True, slots=True)
 class Role:
@@ -23,13 +27,18 @@ class Role:
 
     per_row: bool = False  # the first axis runs over rows
     cluster_axis: int | None = None  # the axis that runs over clusters
-    holds: Literal["numbers", "labels", "codes", "rows", "points", "covariances"] = "numbers"
+    holds: Holding = "numbers"
     inline: bool = True  # given in the job itself, and not only by URL
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is stored in one of the layouts of a covariance."""
+        return self.holds in ("covariances", "scatters")
 
     def layout(self, stored: Floats) -> dict[str, Any]:
         """The shape and type that are served. Covariances and labels are stored more compactly."""
         shape = list(stored.shape)
-        if self.holds == "covariances":
+        if self.is_compact:
             shape[-2] = shape[-1]
         return {"shape": shape, "dtype": "int32" if self.holds == "labels" else stored.dtype.name}
 
@@ -46,9 +55,9 @@ ROLES = {
     "codebook_sizes": Role(),
     "histograms": Role(cluster_axis=1),
     "silhouettes": Role(per_row=True, inline=False),
-    "within_scatter": Role(),
-    "between_scatter": Role(),
-    "total_scatter": Role(),
+    "within_scatter": Role(holds="scatters"),
+    "between_scatter": Role(holds="scatters"),
+    "total_scatter": Role(holds="scatters"),
     "confusion": Role(cluster_axis=0),
     "sizes": Role(cluster_axis=0),
     "centers": Role(cluster_axis=0, holds="points"),

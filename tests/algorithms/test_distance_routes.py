@@ -184,6 +184,24 @@ def test_scores_equal_scikit_learn_s_and_their_definitions():
     assert model.header.members["cluster_names"] == ["0", "1", "7"]
 
 
+@pytest.mark.parametrize("labels", [[0, 1, 1, -1, 0, 2, 0], [0] * 7, [-1] * 6 + [0]])
+def test_the_scatter_of_few_wide_rows_is_served_whole(labels):
+    x, labels = np.random.default_rng(0).normal(size=(7, 12)) * 5 + 100, np.array(labels)
+    model = run_on_table("evaluate", x, labels=labels.tolist())
+
+    def scatter(rows):
+        return (rows - rows.mean(axis=0)).T @ (rows - rows.mean(axis=0))
+
+    total = scatter(x[labels >= 0])
+    within = sum(scatter(x[labels == label]) for label in range(labels.max() + 1))
+    for name, matrix in ("within", within), ("between", total - within), ("total", total):
+        assert model.layout(f"{name}_scatter")["shape"] == [12, 12]
+        np.testing.assert_allclose(model.array(f"{name}_scatter"), matrix, atol=1e-9)
+        page = model.array_page(f"{name}_scatter", 9)["values"]
+        np.testing.assert_allclose(page, matrix[9:].ravel(), atol=1e-9)
+    assert scores(model)["log_det_within"] is None
+
+
 def test_columns_name_the_clusters_and_the_classes():
     rows = [(0, "b", "cat"), (1, "b", "cat"), (2, "b", "dog"), (9, "a", "dog"), (5, "-1", "cat")]
     records = [{"x": x, "group": group, "kind": kind} for x, group, kind in rows]

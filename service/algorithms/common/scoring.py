@@ -10,6 +10,7 @@ from service.algorithms.common.groups import Groups
 from service.algorithms.common.metrics import sample_space
 from service.algorithms.spec import Inputs
 from service.contract.base import Notice
+from service.core.gaussian.covariances import root_height
 from service.core.progress import Progress, stage
 from service.core.scores.outcome import ALL_ALONE, ONE_CLUSTER, Score, Undefined, finite
 
@@ -20,6 +21,7 @@ MOST_SCATTER_COLUMNS = 1024
 MOST_CONFUSION_CELLS = 2**20
 
 _TRACE_SCORES = ("sse", "trace_within", "trace_between", "calinski_harabasz", "davies_bouldin")
+_MATRICES = ("within_scatter", "between_scatter", "total_scatter")
 _MATRIX_SCORES = ("log_det_within", "invariant_trace", "invariant_total", "det_ratio")
 
 
@@ -42,10 +44,10 @@ class Scorecard:
             no_means = Undefined("there are no means under this metric or in given distances")
             self.scores |= dict.fromkeys(_TRACE_SCORES + _MATRIX_SCORES, no_means)
             return
-        wide = x.shape[1] > MOST_SCATTER_COLUMNS
-        scatter = criteria.scatter_of(x, labels, k, diagonal=wide)
+        rows, wide = int(np.count_nonzero(labels >= 0)), x.shape[1] > MOST_SCATTER_COLUMNS
+        by_roots = root_height(rows, x.shape[1]) is not None
+        scatter = criteria.scatter_of(x, labels, k, diagonal=wide or by_roots)
         within, between = scatter.trace_within, scatter.trace_between
-        rows = int(scatter.sizes.sum())
         self.members["centers"] = scatter.means
         self.scores |= {
             "sse": finite(within),
@@ -59,11 +61,12 @@ class Scorecard:
             self.scores |= dict.fromkeys(_MATRIX_SCORES, Undefined(reason))
             return
         self.scores |= criteria.determinant_scores(scatter)
-        self.members |= {
-            "within_scatter": scatter.within,
-            "between_scatter": scatter.between,
-            "total_scatter": scatter.within + scatter.between,
-        }
+        matrices = (
+            criteria.scatter_roots(x, labels, scatter)
+            if by_roots
+            else [scatter.within, scatter.between, scatter.within + scatter.between]
+        )
+        self.members |= zip(_MATRICES, matrices, strict=True)
 
     def add_pairs(self, measure: "Measure", most_rows: int, seed: int, progress: Progress) -> None:
         """The silhouette and `min_variance`, on up to `most_rows` rows. Follows `add_scatter`."""

@@ -82,13 +82,14 @@ def estimate(shape: Shape, parameters: EvaluateParameters) -> Estimate:
     side = numeric_width + 16 if numeric_width <= MOST_SCATTER_COLUMNS else 0
     compared = parameters.reference_column is not None or parameters.reference_labels is not None
     # The scatter's working space is free again before the sample is drawn, but not its matrices.
-    scatter = 8 * (5 * side**2 + min(32 * side**2, 2**23))
+    cells = side * min(side, shape.rows)  # Fewer rows than columns give roots of the matrices.
+    scatter = 8 * (5 * cells + (shape.rows >= numeric_width) * min(32 * cells, 2**23))
     pairs = max(own_bytes(sample, parameters), rows_bytes(sample)) + tiles_bytes(sample)
     pairs += 8 * min(k * sample.rows, MOST_SUMS) + 120 * sample.rows
     return Estimate(
         memory_bytes=max(scatter, pairs)
         + (56 if compared else 28) * shape.rows
-        + 8 * (3 * side**2 + k * (8 * shape.width + 200))
+        + 8 * (3 * cells + k * (8 * shape.width + 200))
         + compared * 24 * min(k * shape.rows, MOST_CONFUSION_CELLS),
         seconds=sample.rows**2 * pair_seconds(shape, parameters) / 2
         + shape.rows * (1e-7 + side**2 * 3e-11)

@@ -29,6 +29,7 @@ class Scatter:
 
     sizes: Ints  # (k,)
     means: Floats  # (k, d)
+    offsets: Floats  # (k, d) of those from the mean of all rows
     within: Floats
     between: Floats
 
@@ -48,9 +49,19 @@ def _trace(scatter: Floats) -> float:
 def scatter_of(x: Floats, labels: Ints, k: int, diagonal: bool = False) -> Scatter:
     """The scatter of `k` clusters, none of them empty. Rows labelled -1 are left out."""
     found = moments(x, labels, k, diagonal=diagonal, pooled=True)
-    offsets = overall_mean(found)[1] * np.sqrt(found.counts)[:, None]
-    between = np.square(offsets).sum(axis=0) if diagonal else offsets.T @ offsets
-    return Scatter(found.counts, found.means, found.scatters[0], between)
+    offsets = overall_mean(found)[1]
+    root = offsets * np.sqrt(found.counts)[:, None]
+    between = np.square(root).sum(axis=0) if diagonal else root.T @ root
+    return Scatter(found.counts, found.means, offsets, found.scatters[0], between)
+
+
+def scatter_roots(x: Floats, labels: Ints, scatter: Scatter) -> list[Floats]:
+    """For the scatter within, between and in total, an R of two rows or more whose RᵀR it is."""
+    own = labels[labels >= 0]
+    within = x[labels >= 0] - scatter.means[own]
+    between = scatter.offsets * np.sqrt(scatter.sizes)[:, None]
+    roots = within, between, within + scatter.offsets[own]
+    return [root if len(root) > 1 else np.pad(root, ((0, 1), (0, 0))) for root in roots]
 
 
 def calinski_harabasz(within: float, between: float, rows: int, k: int) -> Score:
@@ -88,7 +99,10 @@ def davies_bouldin(x: Floats, labels: Ints, scatter: Scatter) -> Score:
 
 
 def determinant_scores(scatter: Scatter) -> dict[str, Score]:
-    """The criteria that invert the whole matrices or take their determinants."""
+    """The criteria that invert the whole matrices or take their determinants.
+
+    With no more rows than columns there are none, and diagonals suffice to say so.
+    """
     scores: dict[str, Score] = dict.fromkeys(
         ("log_det_within", "invariant_trace", "invariant_total", "det_ratio"), _REDUNDANT
     )
