@@ -1,21 +1,18 @@
 """A finished job's model: its result, and what it needs to place new rows. One file on disk."""
 
 import math
-import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import orjson
-from safetensors import safe_open
 
+from service.algorithms.model_file import ModelFile, file_content
 from service.algorithms.roles import ROLES
 from service.contract.base import Notice
 from service.contract.problem import ProblemError, listing
-from service.contract.stored import FORMAT, require_known_format
 from service.core.arrays import Floats, Ints
 from service.core.gaussian.covariances import as_matrices
 from service.tables.features.preparation import Preparation
@@ -24,11 +21,9 @@ PAGE_VALUES = 2**21
 """The most values on one page of an array, unless one entry alone holds more."""
 
 _STATE = "state."
-_HEADER = "header"
-_INDEX_BYTES = max(1 << 14, mmap.PAGESIZE)  # whole pages, with room for over a hundred arrays
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Header:
     """Everything in a model but its arrays. Plain JSON."""
 
@@ -59,52 +54,15 @@ class Model:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Read the header now, and each array when it is asked for."""
-        return cls._read(safe_open(path, "numpy"))
+        return cls.read(ModelFile(path))
 
     @classmethod
-    def open_if_brief(cls, path: Path, most_header_bytes: int) -> Self | None:
-        """`open`, for a caller that cannot wait for a long header to be parsed."""
-        file: Any = safe_open(path, "numpy")
-        has_header = _HEADER in file.offset_keys()
-        is_brief = has_header and file.get_slice(_HEADER).get_shape()[0] <= most_header_bytes
-        return cls._read(file) if is_brief else None
-
-    @classmethod
-    def _read(cls, file: Any) -> Self:
-        metadata = file.metadata()
-        require_known_format(int(metadata["format"]), "result")
-        header = metadata.get(_HEADER) or file.get_tensor(_HEADER).data
-        return cls(Header(**orjson.loads(header)), _StoredTensors(file))
+    def read(cls, file: ModelFile) -> Self:
+        return cls(Header(**file.header()), file)
 
     def file_content(self, first: Floats | None = None) -> list[bytes | memoryview]:
-        """The model as a safetensors file, in pieces that share the arrays' memory.
-
-        `first` is one of `tensors`, to go where `place_first` says. The library's own writers
-        would copy every array, or hide why the disk refused it.
-        """
-        header = orjson.dumps(self.header, option=orjson.OPT_SERIALIZE_NUMPY)
-        tensors = {_HEADER: np.frombuffer(header, np.uint8), **self.tensors}
-        index: dict[str, Any] = {"__metadata__": {"format": str(FORMAT)}}
-        contents, end = [], 0
-        for name, array in sorted(tensors.items(), key=lambda named: named[1] is not first):
-            contents.append(_bytes_of(array))
-            start, end = end, end + array.nbytes
-            kind = array.dtype.kind.upper()
-            dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
-            index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
-        encoded = orjson.dumps(index)
-        if first is not None:
-            assert 8 + len(encoded) <= _INDEX_BYTES
-            encoded = encoded.ljust(self.place_first(first)[0] - 8)
-        return [len(encoded).to_bytes(8, "little"), encoded, *contents]
-
-    @staticmethod
-    def place_first(array: Floats) -> tuple[int, memoryview]:
-        """The offset and bytes of a file's first array, which do not depend on the others.
-
-        It keeps its place within a page, so that the disk can take it straight from memory.
-        """
-        return _INDEX_BYTES + array.ctypes.data % mmap.PAGESIZE, _bytes_of(array)
+        """As `model_file.py` lays it out."""
+        return file_content(vars(self.header), self.tensors, first)
 
     @staticmethod
     def state_tensors(state: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -193,7 +151,7 @@ class Model:
         role = ROLES[name]
         if role.is_compact and role.cluster_axis is None:
             return as_matrices(self.tensors[name], slice(start, stop))
-        if isinstance(self.tensors, _StoredTensors):
+        if isinstance(self.tensors, ModelFile):
             stored = self.tensors.entries(name, start, stop)
         else:
             stored = self.tensors[name][start:stop]
@@ -203,29 +161,3 @@ class Model:
         if ROLES[name].is_compact:
             return as_matrices(stored)
         return stored.astype(self.header.arrays[name]["dtype"], copy=False)
-
-
-def _bytes_of(array: Floats) -> memoryview:
-    return np.ravel(array).view(np.uint8).data
-
-
-class _StoredTensors(Mapping[str, Floats]):
-    """The arrays of an open safetensors file. Each read makes a new, writable copy."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self._names: list[str] = [name for name in file.offset_keys() if name != _HEADER]
-
-    def __getitem__(self, name: str) -> Floats:
-        if name not in self._names:
-            raise KeyError(name)
-        return np.asarray(self._file.get_tensor(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def entries(self, name: str, start: int, stop: int) -> Floats:
-        return np.asarray(self._file.get_slice(name)[start:stop])

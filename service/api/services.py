@@ -12,6 +12,7 @@ from cachetools import TTLCache
 from fastapi import Depends, Request
 
 from service.algorithms.model import Model
+from service.algorithms.model_file import ModelFile
 from service.api.referents import Referents
 from service.api.settings import ApiSettings
 from service.contract.problem import ProblemError
@@ -73,8 +74,10 @@ class Services:
         path = self.store.storage.fetch(key)
         if arrays and path.stat().st_size > SMALL_BYTES:
             return None
-        model = Model.open_if_brief(path, _BRIEF_HEADER_BYTES)
-        return None if model and arrays and model.count_values() > SMALL_BYTES // 4 else model
+        if (file := ModelFile(path)).header_bytes() > _BRIEF_HEADER_BYTES:
+            return None
+        model = Model.read(file)
+        return None if arrays and model.count_values() > SMALL_BYTES // 4 else model
 
     def open_model(self, key: str) -> Model:
         """Blocks, so call it inside `run`."""

@@ -1,6 +1,7 @@
 """Writes a job's model, beginning while the job still computes."""
 
 from service.algorithms.model import Model
+from service.algorithms.model_file import place_first
 from service.core.arrays import Floats
 from service.store.new_file import NewFile
 from service.store.storage import Storage
@@ -20,7 +21,7 @@ class Saver:
         if settled.nbytes >= _LEAST_AHEAD_BYTES and settled.flags.c_contiguous:
             self._storage.require_room(settled.nbytes, promised=True)
             self._ahead = settled
-            self._file.write_ahead(*Model.place_first(settled))
+            self._file.write_ahead(*place_first(settled))
 
     def save(self, model: Model) -> None:
         if self._ahead is not None:
