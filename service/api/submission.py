@@ -103,6 +103,10 @@ class _Draft:
         admission = admit(self.spec, parameters, rows.summary, models, limits)
 
         recorded, bulky = _split(admission.parameters)
+        explicit = admission.parameters.model_fields_set
+        if "columns" in bulky and "columns" not in parameters.model_fields_set:
+            del bulky["columns"]  # They are the source job's, where the worker finds them again.
+            recorded["columns"], explicit = None, explicit - {"columns"}
         bulky_key = await call.store.files.new_key(call.tenant, "parameters") if bulky else None
         files = [key for key in (rows.unsaved and rows.key, bulky_key) if key]
         if files:
@@ -121,7 +125,7 @@ class _Draft:
             table_owner=rows.owner,
             sources={field: model_key(job) for field, job in jobs.items()},
             needs=needs if rows.unsaved else [*needs, rows.owner],
-            explicit_parameters=sorted(admission.parameters.model_fields_set),
+            explicit_parameters=sorted(explicit),
             bulky_parameters=bulky_key,
             files=files,
             memory_bytes=admission.memory_bytes,

@@ -149,6 +149,15 @@ def test_a_job_borrows_the_rows_of_another(service):
     assert scores["sse"] == pytest.approx(source["result"]["cost"])
 
 
+def test_a_job_takes_a_long_list_of_columns_from_another(service):
+    rows = np.random.default_rng(0).random((20, 120)).tolist()
+    columns = [f"x{number}" for number in range(100, 0, -1)]
+    source = run(service.client, {"data": rows, "k": 2, "columns": columns})
+    job = run(service.client, {"job_id": source["id"]}, "evaluate")
+    assert job["result"]["features"] == columns
+    assert job["result"]["scores"]["sse"] == pytest.approx(source["result"]["cost"])
+
+
 def test_small_jobs_pass_a_long_one_and_cancelling_frees_its_cores(service, endless):
     client = service.client
     running, waiting = submit(client, endless), submit(client, endless)
