@@ -13,6 +13,8 @@ from service.contract.stored import FORMAT, require_known_format
 from service.core.arrays import Floats
 
 _HEADER = "header"
+_ALIAS = "alias."  # in the metadata, before the name of an array that repeats another
+_LEAST_ALIASED_BYTES = 32 << 10
 _INDEX_BYTES = max(1 << 14, mmap.PAGESIZE)  # whole pages, with room for over a hundred arrays
 _AS_FEATURES = "features"  # stands for a list of columns that only repeats the features' names
 
@@ -28,9 +30,11 @@ def file_content(
     header = _with_columns(header, header["members"]["features"], _AS_FEATURES)
     text = orjson.dumps(header, option=orjson.OPT_SERIALIZE_NUMPY)
     arrays = {_HEADER: np.frombuffer(text, np.uint8), **tensors}
-    index: dict[str, Any] = {"__metadata__": {"format": str(FORMAT)}}
+    stored, aliases = _each_once(sorted(arrays.items(), key=lambda named: named[1] is not first))
+    metadata = {"format": str(FORMAT)} | {_ALIAS + name: twin for name, twin in aliases.items()}
+    index: dict[str, Any] = {"__metadata__": metadata}
     contents, end = [], 0
-    for name, array in sorted(arrays.items(), key=lambda named: named[1] is not first):
+    for name, array in stored.items():
         contents.append(_bytes_of(array))
         start, end = end, end + array.nbytes
         kind = array.dtype.kind.upper()
@@ -55,16 +59,16 @@ class ModelFile(Mapping[str, Floats]):
     """The arrays of an open file. Each read makes a new, writable copy."""
 
     def __init__(self, path: Path) -> None:
-        self._file: Any = safe_open(path, "numpy")
-        metadata = self._file.metadata()
+        file: Any = safe_open(path, "numpy")
+        self._file, metadata = file, file.metadata()
         require_known_format(int(metadata["format"]), "result")
         self._text: str | None = metadata.get(_HEADER)  # The header may also be there.
-        self._names: list[str] = [name for name in self._file.offset_keys() if name != _HEADER]
+        self._names = {name: name for name in file.offset_keys() if name != _HEADER} | {
+            key.removeprefix(_ALIAS): metadata[key] for key in metadata if key.startswith(_ALIAS)
+        }
 
     def __getitem__(self, name: str) -> Floats:
-        if name not in self._names:
-            raise KeyError(name)
-        return np.asarray(self._file.get_tensor(name))
+        return np.asarray(self._file.get_tensor(self._names[name]))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -73,7 +77,7 @@ class ModelFile(Mapping[str, Floats]):
         return len(self._names)
 
     def entries(self, name: str, start: int, stop: int) -> Floats:
-        return np.asarray(self._file.get_slice(name)[start:stop])
+        return np.asarray(self._file.get_slice(self._names[name])[start:stop])
 
     def header_bytes(self) -> int:
         return len(self._text) if self._text else int(self._file.get_slice(_HEADER).get_shape()[0])
@@ -81,6 +85,29 @@ class ModelFile(Mapping[str, Floats]):
     def header(self) -> dict[str, Any]:
         stored = orjson.loads(self._text or self._file.get_tensor(_HEADER).data)
         return _with_columns(stored, _AS_FEATURES, stored["members"]["features"])
+
+
+def _each_once(arrays: list[tuple[str, Floats]]) -> tuple[dict[str, Floats], dict[str, str]]:
+    """The arrays to store, and for each other name the stored array that it repeats."""
+    stored: dict[str, Floats] = {}
+    aliases: dict[str, str] = {}
+    for name, array in arrays:
+        earlier = stored if array.nbytes >= _LEAST_ALIASED_BYTES else {}
+        if twin := next((other for other in earlier if _is_same(array, stored[other])), None):
+            aliases[name] = twin
+        else:
+            stored[name] = array
+    return stored, aliases
+
+
+def _is_same(one: Floats, other: Floats) -> bool:
+    """Bit for bit. Most arrays that differ do so at once, and are not read further."""
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    bits, other_bits = (array.view(f"u{array.itemsize}") for array in (one, other))
+    return one is other or (
+        np.array_equal(bits.flat[:64], other_bits.flat[:64]) and np.array_equal(bits, other_bits)
+    )
 
 
 def _with_columns(header: dict[str, Any], old: object, new: object) -> dict[str, Any]:

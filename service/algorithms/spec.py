@@ -20,12 +20,12 @@ from service.tables.table import Table
 Parameters = TypeVar("Parameters", bound=JobParameters)
 
 Settled: TypeAlias = Callable[[Floats], None]
-"""Takes, on any thread, the first rows of the very array that a `Fit` will have as `distances`,
-once they are final. They then go to the disk while the job goes on."""
+"""Takes, on any thread, the first rows or all of a long array that the `Fit` will hold, once they
+are final and nothing will write to them again. They then go to the disk while the job goes on."""
 
 
 def unheeded(_: Floats) -> None:
-    """The `Settled` of a job whose distances are not stored as they are."""
+    """The `Settled` of a job whose arrays are not stored as they are."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,9 +58,11 @@ class NewFile:
             os.fsync(descriptor)
         sync_folder(self._path.parent)
 
-    def abandon(self) -> None:
+    def discard(self) -> None:
+        """Delete what has been written."""
         wait(self._steps)
         remove(self._path)
+        self._known, self._written, self._steps = memoryview(b""), range(0), []
 
     def _catch_up(self, offset: int) -> None:
         """Write the whole pages that have become known."""
@@ -91,7 +93,7 @@ def new_file(path: Path) -> Iterator[NewFile]:
     try:
         yield file
     except BaseException:
-        file.abandon()
+        file.discard()
         raise
 
 

@@ -16,18 +16,28 @@ class Saver:
         self._ahead: Floats | None = None
 
     def write_ahead(self, settled: Floats) -> None:
-        """Take the beginning of one of the model's arrays, and later more of the same one."""
-        assert self._ahead is None or self._ahead.ctypes.data == settled.ctypes.data
-        if settled.nbytes >= _LEAST_AHEAD_BYTES and settled.flags.c_contiguous:
+        """Take the beginning of an array, and later more of it. Only one array goes ahead."""
+        is_long = settled.nbytes >= _LEAST_AHEAD_BYTES and settled.flags.c_contiguous
+        if is_long and (self._ahead is None or _begins_with(settled, self._ahead)):
             self._storage.require_room(settled.nbytes, promised=True)
             self._ahead = settled
             self._file.write_ahead(*place_first(settled))
 
     def save(self, model: Model) -> None:
-        if self._ahead is not None:
-            self.write_ahead(model.tensors["distances"])
-        elif model.tensors:
-            self.write_ahead(max(model.tensors.values(), key=lambda array: array.nbytes))
+        arrays = sorted(model.tensors.values(), key=lambda array: -array.nbytes)
+        if (ahead := self._ahead) is not None:
+            if begun := [array for array in arrays if _begins_with(array, ahead)]:
+                arrays = begun
+            else:  # It has since been put in other units or rows.
+                self._ahead = None
+                self._file.discard()
+        if arrays:
+            self.write_ahead(arrays[0])
         content = model.file_content(self._ahead)
         self._storage.require_room(sum(map(len, content)), promised=True)
         self._file.complete(content)
+
+
+def _begins_with(array: Floats, part: Floats) -> bool:
+    is_in_place = array.ctypes.data == part.ctypes.data and array.flags.c_contiguous
+    return is_in_place and array.nbytes >= part.nbytes

@@ -9,6 +9,7 @@ from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
 from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
+from service.algorithms.warmup import run_on_matrix
 from service.store.new_file import new_file
 from service.store.storage import StorageSettings, open_storage
 from service.tables.parsing.inline import matrix_table
@@ -54,6 +55,8 @@ def test_a_long_model_reads_back_as_it_was_computed(gaps, tmp_path):
         parameters = spec.parameters(dataset_id="rows", **request)
         with storage.writing(key) as file:
             saver = Saver(storage, file)
+            if route == "kmeans":
+                saver.write_ahead(x)  # The model turns out not to hold it.
             setting = (table, sources, tmp_path, Limits(1 << 32))
             saver.save(model := run(spec, parameters, *setting, settled=saver.write_ahead))
         stored = sources["job_id"] = Model.open(storage.fetch(key))
@@ -61,3 +64,16 @@ def test_a_long_model_reads_back_as_it_was_computed(gaps, tmp_path):
         for name in model.header.arrays:
             np.testing.assert_array_equal(stored.array(name), model.array(name), strict=True)
     storage.close()
+
+
+def test_equal_arrays_are_stored_once_and_nearly_equal_ones_each(tmp_path):
+    model = run_on_matrix(CATALOG["mvn"], {}, np.random.default_rng(0).random((9, 2)))
+    zeros, signed = np.zeros((100, 100)), np.zeros((100, 100))
+    signed[-1, -1] = -0.0
+    tensors = {"zeros": zeros, "same": zeros, "copy": zeros.copy(), "signed": signed}
+    (tmp_path / "model").write_bytes(b"".join(Model(model.header, tensors).file_content()))
+    assert (tmp_path / "model").stat().st_size < 2.1 * zeros.nbytes
+    stored = Model.open(tmp_path / "model").tensors
+    assert {n: a.tobytes() for n, a in stored.items()} == {
+        n: a.tobytes() for n, a in tensors.items()
+    }
