@@ -80,7 +80,7 @@ SPEC = Spec(
     examples={
         "two_clusters": {"data": [[1, 1], [1.5, 2], [2, 1.5], [4, 4], [6, 7], [7, 6.5]], "k": 2}
     },
-    trials=(Trial({"k": 3}),),
+    trials=(Trial({"k": 3}), Trial({"k": 64})),
     estimate=estimate,
     fit=fit,
     kinds=(SOFT_CENTERS,),

@@ -80,11 +80,9 @@ def _whiten_root(root: Floats, deviations: Floats) -> Whitening:
     if len(root) and eigenvalues_exceed(products, RANK_TOLERANCE):
         return Whitening(deviations, root, _cholesky(products))
     values, axes = np.linalg.eigh(products)
-    kept = values > RANK_TOLERANCE
-    root = product(root.T, axes[:, kept]).T
-    if len(root) == len(deviations):  # Rounding has judged it both ways.
-        root, kept = root[1:], np.flatnonzero(kept)[1:]
-    return Whitening(deviations, root, np.diag(np.sqrt(values[kept])))
+    # Rounding may not overturn the judgement that it is singular.
+    kept = np.flatnonzero(values > RANK_TOLERANCE)[::-1][: len(deviations) - 1]
+    return Whitening(deviations, product(root.T, axes[:, kept]).T, np.diag(np.sqrt(values[kept])))
 
 
 def unmixed(overlaps: Floats, vectors: Floats) -> Floats:

@@ -112,8 +112,9 @@ def tally_each(
     reached = np.empty(count // k)
 
     def tally_some(start: int, stop: int) -> None:
-        own = [array[k * start : k * stop] for array in (*densities, *sums)]
-        _sweep(x, columns, 0, len(x), *own, *_NO_PLACEMENT, reached[start:stop])
+        own = slice(k * start, k * stop)
+        density, sum_of = Density(*(a[own] for a in densities)), Sums(*(a[own] for a in sums))
+        _sweep(x, columns, 0, len(x), *density, *sum_of, *_NO_PLACEMENT, reached[start:stop])
 
     seconds = len(x) * seconds_per_row(k, len(columns), diagonal)
     parallel.map_blocks(tally_some, len(reached), 1 + int(_BLOCK_SECONDS / 2 / seconds))

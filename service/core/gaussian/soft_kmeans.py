@@ -11,11 +11,11 @@ from service.core.distance.space import coordinate_space
 from service.core.gaussian.climbing import Climb
 from service.core.gaussian.components import Components, Density
 from service.core.gaussian.em import Likelihood
+from service.core.gaussian.shortlists import approach
 from service.core.kmeans.fit import kmeans
 from service.core.progress import Progress, stage, unwatched
 
 _MOST_STEPS = 1000
-_SLOW_STEP_SECONDS = 0.25  # Such steps are too dear to follow a plateau to its end.
 _WIDEST_RATIO = 1e30  # a softness further than this from the data's scale acts no differently
 _COINCIDENT = 0.01  # of the softness
 
@@ -48,9 +48,9 @@ def soft_kmeans(
     weights, variances = np.full(k, 1 / k), np.full((k, 1, d), deviation**2)
     likelihood = Likelihood(x, np.arange(d), "spherical", np.zeros(d), weights, variances)
     tolerance = likelihood.default_tolerance(k) / 100
-    eases = likelihood.step_seconds(k) > _SLOW_STEP_SECONDS
-    climb = Climb(_MOST_STEPS, tolerance, eases, progress=stage(progress, 0.4, 1))
+    climb = Climb(_MOST_STEPS, tolerance, progress=stage(progress, 0.4, 1))
     start = likelihood.state(Components(weights, hard.centers, variances))
+    start = approach(likelihood, start, climb)
     step = climb.run(likelihood, likelihood.first_step(start), "accelerated")
     centers = step.state.components.means
     return SoftPartition(

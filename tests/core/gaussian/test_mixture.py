@@ -8,6 +8,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
+from service.core.gaussian import shortlists
 from service.core.gaussian.components import Components, Density, factorize
 from service.core.gaussian.covariances import as_matrices, is_diagonal
 from service.core.gaussian.em import Likelihood
@@ -284,6 +285,16 @@ def test_soft_centres_are_the_means_under_their_own_weights(softness):
         place(IRIS, np.arange(4), found.density).memberships, shares, atol=1e-11
     )
     assert found.cost == pytest.approx((shares * squares).sum())
+
+
+def test_many_soft_centres_end_where_steps_over_all_of_them_do(monkeypatch):
+    x = np.random.default_rng(0).random((900, 3))
+    found = soft_kmeans(x, 70)
+    monkeypatch.setattr(shortlists, "_LEAST_CENTERS", 71)
+    expected = soft_kmeans(x, 70)
+    assert found.converged
+    assert found.cost != expected.cost
+    np.testing.assert_allclose(found.centers, expected.centers, atol=1e-4)
 
 
 @pytest.mark.parametrize("softness", [1e-3, 1e-300])
