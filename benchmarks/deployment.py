@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import httpx
 import psutil
+import redis
 
 from service.cli.embedded import EmbeddedServer, embedded_server
 from service.cli.launcher import LaunchedService, await_listening, launch, listening_service
@@ -61,6 +62,8 @@ class Deployment:
         self.redis = self.server.start()
         self.started.append(self.redis)
         self.server.await_start(self.redis)
+        with redis.Redis.from_url(self.server.url) as client:
+            eventually(lambda: not client.info("persistence")["loading"])
 
     def start_api(self, *flags: str) -> None:
         """On the port that it had before, if it has run before."""
