@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SYNC_BYTES = 4 << 20
-"""The most to sync at once, because Redis's own syncs wait behind a long one on the same disk."""
-
+_SYNC_BYTES = 4 << 20
 _FREE_BYTES = 32 << 20
 _LONGEST_FREED_AT_ONCE = 320 << 20
 
@@ -48,11 +46,12 @@ def opened(path: Path, flags: int) -> Iterator[int]:
 
 
 def _sync_file(file: Path) -> None:
+    """In pieces, because Redis's own syncs wait behind a long one on the same disk."""
     with opened(file, os.O_RDWR) as descriptor:
-        if (size := os.fstat(descriptor).st_size) > SYNC_BYTES:
+        if (size := os.fstat(descriptor).st_size) > _SYNC_BYTES:
             with mmap.mmap(descriptor, size) as mapped:
-                for start in range(0, size, SYNC_BYTES):
-                    mapped.flush(start, min(SYNC_BYTES, size - start))
+                for start in range(0, size, _SYNC_BYTES):
+                    mapped.flush(start, min(_SYNC_BYTES, size - start))
         os.fsync(descriptor)
 
 

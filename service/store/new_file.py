@@ -10,12 +10,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
-from service.store.disk import SYNC_BYTES, opened, remove, sync_folder
+from service.store.disk import opened, remove, sync_folder
 
 Pieces: TypeAlias = Sequence[bytes | memoryview]
 """A file's content, in runs of bytes that need not be copied together."""
 
 _LONG_BYTES = 256 << 10
+_STEP_BYTES = 8 << 20  # between syncs, since those of Redis wait behind a long one
 _WRITING = os.O_WRONLY | os.O_CREAT
 _UNCACHED = getattr(os, "O_DIRECT", 0)
 
@@ -109,4 +110,4 @@ def _write(descriptor: int, content: memoryview, offset: int) -> None:
     while done < len(content):
         if done:
             os.fsync(descriptor)
-        done += os.pwrite(descriptor, content[done : done + SYNC_BYTES], offset + done)
+        done += os.pwrite(descriptor, content[done : done + _STEP_BYTES], offset + done)
