@@ -50,7 +50,7 @@ def test_references_are_drawn_until_a_gap_is_beyond_doubt(monkeypatch):
     counts, boxes = [], gap._boxes
     monkeypatch.setattr(gap, "_boxes", lambda *given: counts.append(given[0]) or boxes(*given))
     even = np.linspace(-1, 1, 400)[:, None]
-    for points, expected in (even, 19), (even + 9 * np.sign(even), 3):
+    for parting, expected in (0, 7), (0.06, 19), (9, 3):
         counts.clear()
-        gap_statistic(points, 3, seed=0)
+        gap_statistic(even + parting * np.sign(even), 3, seed=0)
         assert sum(counts) == expected

@@ -212,8 +212,8 @@ def _choose(curve: Curve, sweep: Sweep, progress: Progress) -> tuple[int, str, F
     while place not in finished:
         watch = unwatched if finished else progress
         better, finished[place] = sweep.finish(curve.candidate(place), watch)
-        curve.improve(place, better)
-        place, criterion = curve.choose()
+        if curve.improve(place, better):
+            place, criterion = curve.choose()
     return place, criterion, finished[place]
 
 

@@ -75,13 +75,16 @@ class Curve:
     def candidate(self, place: int) -> Candidate:
         return self._all[int(self._tried[place])]
 
-    def improve(self, place: int, better: Candidate) -> None:
-        """Put a finished fit in the place of its candidate."""
+    def improve(self, place: int, better: Candidate) -> bool:
+        """Put a finished fit in the place of its candidate, and tell whether they differ."""
         earlier, self._all[self._tried[place]] = self.candidate(place), better
-        if not math.isclose(earlier.cost, better.cost, rel_tol=1e-12):
-            self._ratios[place], self._bics[place] = self._by_scatter(better)
-            if self._silhouettes is not None:
-                self._silhouettes[place] = self._mean_silhouettes([better], unwatched)[0]
+        is_same = math.isclose(earlier.cost, better.cost, rel_tol=1e-12)
+        if is_same and earlier.degenerate == better.degenerate:
+            return False
+        self._ratios[place], self._bics[place] = self._by_scatter(better)
+        if self._silhouettes is not None:
+            self._silhouettes[place] = self._mean_silhouettes([better], unwatched)[0]
+        return True
 
     def choose(self) -> tuple[int, str]:
         """The place of the best k, and the criterion that says so."""

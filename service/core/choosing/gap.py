@@ -13,7 +13,8 @@ from service.core.arrays import Floats
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 
-_BEYOND_DOUBT = 12.0  # standard errors
+# After each batch: between how many standard errors the best gap is still in doubt.
+_DOUBTS = ((-np.inf, 12.0), (1.5, 5.0), (0.0, 0.0))
 _CANDIDATES = 4
 _TOL = 1e-3
 _LEAST_SHARE = 1e-12  # of the total cost; stands for a cost of zero
@@ -36,7 +37,7 @@ def gap_statistic(points: Floats, k_max: int, seed: int, on_sphere: bool = False
     """The gaps of centred `points` whose columns are uncorrelated, up to `k_max` clusters.
 
     Points `on_sphere` are tighter than a box for that reason alone, so the references join them.
-    No more references are drawn once some gap is beyond doubt.
+    No more references are drawn once it is beyond doubt whether some gap stands out.
     """
     lengths, weights = np.linalg.norm(points, axis=0), np.ones(len(points))
     random = np.random.default_rng(seed).spawn(1)[0]
@@ -47,12 +48,12 @@ def gap_statistic(points: Floats, k_max: int, seed: int, on_sphere: bool = False
         return np.log(np.maximum(costs / (costs[0] or 1), _LEAST_SHARE))
 
     costs: list[Floats] = []
-    for count in reference_batches(len(points)):
+    for count, (low, high) in zip(reference_batches(len(points)), _DOUBTS, strict=False):
         boxes = _boxes(count, len(points), lengths, random)
         boxes = _onto_sphere(boxes, points) if on_sphere else boxes
         costs += parallel.map_items(log_costs, [*boxes] if costs else [points, *boxes])
         gaps = _compare(costs[0], costs[1:])
-        if (gaps.values > _BEYOND_DOUBT * gaps.errors).any():
+        if not low <= np.max(gaps.values / np.maximum(gaps.errors, _LEAST_SHARE)) <= high:
             break
     return gaps
 

@@ -10,6 +10,8 @@ from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded
 from service.core.distance.products import Need, products_of, to_distances
 from service.core.distance.space import WIDE_COLUMNS, Space
 
+_FEW_ROWS, _LITTLE_WORK = 256, 2**25  # Together, done before a second thread is awake.
+
 
 class Tiles:
     """The distances among the rows of one space, to about eleven digits or better.
@@ -22,15 +24,12 @@ class Tiles:
         self.space, need = space, Need(rough, limit)
         self._scratch = threading.local()
         self._products = products_of(space, need)
-        self.height = 128
+        self.height = _strip_height(space, by_products=self._products is not None)
         self.width = 33 * PANEL  # A power of two would thrash the cache.
         if self._products is None:
             self._panels = to_panels(space.rows)
-            return
-        self._doubt = need.doubt(self._products.norms.dtype.type, space.rows.shape[1])
-        if space.rows.shape[1] >= WIDE_COLUMNS:
-            # BLAS gains from tall strips, but threads need a few to share.
-            self.height = min(512, padded(-(-space.size // 4)))
+        else:
+            self._doubt = need.doubt(self._products.norms.dtype.type, space.rows.shape[1])
 
     def tile(self, first: int, last: int, start: int, stop: int) -> Floats:
         """Rows `first` to `last` against rows `start` (a multiple of `PANEL`) to `stop`.
@@ -67,3 +66,13 @@ class Tiles:
             memory = aligned_empty(cells, dtype=dtype)
             setattr(self._scratch, name, memory)
         return memory[:cells].reshape(shape)
+
+
+def _strip_height(space: Space, by_products: bool) -> int:
+    size, width = space.rows.shape
+    if size <= _FEW_ROWS and size * size * width <= _LITTLE_WORK:
+        return _FEW_ROWS
+    if by_products and width >= WIDE_COLUMNS:
+        # BLAS gains from tall strips, but threads need a few to share.
+        return min(512, padded(-(-size // 4)))
+    return 128
