@@ -6,7 +6,7 @@ from service.core.arrays import Floats
 from service.store.new_file import NewFile
 from service.store.storage import Storage
 
-_LEAST_AHEAD_BYTES = 1 << 20  # Less is not worth a sync of its own.
+_LEAST_STEP_BYTES = 512 << 10  # Less is not worth a sync of its own.
 
 
 class Saver:
@@ -17,27 +17,33 @@ class Saver:
 
     def write_ahead(self, settled: Floats) -> None:
         """Take the beginning of an array, and later more of it. Only one array goes ahead."""
-        is_long = settled.nbytes >= _LEAST_AHEAD_BYTES and settled.flags.c_contiguous
-        if is_long and (self._ahead is None or _begins_with(settled, self._ahead)):
-            self._storage.require_room(settled.nbytes, promised=True)
-            self._ahead = settled
-            self._file.write_ahead(*place_first(settled))
+        known = 0 if self._ahead is None else self._ahead.nbytes
+        if settled.nbytes - known >= _LEAST_STEP_BYTES and self._can_lead(settled):
+            self._lead_with(settled)
 
     def save(self, model: Model) -> None:
         arrays = sorted(model.tensors.values(), key=lambda array: -array.nbytes)
-        if (ahead := self._ahead) is not None:
-            if begun := [array for array in arrays if _begins_with(array, ahead)]:
-                arrays = begun
-            else:  # It has since been put in other units or rows.
-                self._ahead = None
-                self._file.discard()
-        if arrays:
-            self.write_ahead(arrays[0])
+        if self._ahead is None:
+            for longest in arrays[:1]:
+                self.write_ahead(longest)
+        elif (whole := next(filter(self._can_lead, arrays), None)) is not None:
+            self._lead_with(whole)
+        else:  # It has since been put in other units or rows.
+            self._ahead = None
+            self._file.discard()
         content = model.file_content(self._ahead)
         self._storage.require_room(sum(map(len, content)), promised=True)
         self._file.complete(content)
 
+    def _can_lead(self, array: Floats) -> bool:
+        """Whether it begins with all that has been written ahead."""
+        ahead = self._ahead
+        return array.flags.c_contiguous and (
+            ahead is None
+            or (array.ctypes.data == ahead.ctypes.data and array.nbytes >= ahead.nbytes)
+        )
 
-def _begins_with(array: Floats, part: Floats) -> bool:
-    is_in_place = array.ctypes.data == part.ctypes.data and array.flags.c_contiguous
-    return is_in_place and array.nbytes >= part.nbytes
+    def _lead_with(self, array: Floats) -> None:
+        self._storage.require_room(array.nbytes, promised=True)
+        self._ahead = array
+        self._file.write_ahead(*place_first(array))
