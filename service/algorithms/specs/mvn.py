@@ -63,7 +63,10 @@ def estimate(shape: Shape, parameters: MvnParameters) -> Estimate:
     covariance = 8 * height * (d + 8)
     partial_sums = partial_sum_bytes(covariance, rows) * (rows > d)
     memory = max(partial_sums + 2 * k * covariance, (4 * k + 1 + 3 * is_grouped * k) * covariance)
-    memory = max(memory, spanning_bytes(rows, d, kind)) + is_grouped * (24 * rows + 4096 * k)
+    if is_grouped:
+        memory = max(memory, spanning_bytes(rows, d, kind)) + 21 * rows + 4096 * k
+    elif kind == "full" and rows <= d:
+        memory = rows * (24 * d + 44 * rows)  # roots, and the rows' inner products
     factoring = height * d * (rows + 4 * k * height) * 3e-11 + k * (2e-4 + height * d * 2e-8)
     simpler = 'covariance_type "diagonal", or ' if kind == "full" else ""
     fitting = Estimate(
@@ -82,11 +85,13 @@ def fit(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
 
 
 def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress) -> Fit:
-    from service.core.gaussian.normal import fit_normal
+    from service.core.gaussian.normal import fit_each, own_normal
 
     preparation, (rows, width) = inputs.features.preparation, inputs.x.shape
     kind = parameters.covariance_type
-    fitted = fit_normal(inputs.x, kind, preparation.scale, stage(progress, 0, 0.9))
+    own = own_normal(inputs.x, kind, stage(progress, 0, 0.9))
+    inputs.settled(own.covariances[0])
+    fitted = fit_each(own, rows, kind, preparation.scale)
     normal, rank = fitted.normals[0], int(fitted.ranks[0])
     members = criteria(fitted.log_likelihood, fitted.free_parameters, rows)
     members |= {"mean": normal.mean, "rank": rank}

@@ -17,6 +17,7 @@ from service.core.runtime.blas import product
 _NEIGHBORS = 10
 _NORMAL_ROWS = 2000  # the normal that probes are drawn from has the covariance of this many rows
 _STANDARD_ERRORS = 3.0
+_TIED = 1e-5  # Distances that differ by a smaller share may differ by rounding alone.
 _LEAST_DISTANCE = 1e-150  # Anything less has no square, and is measured as 0.
 
 
@@ -46,7 +47,7 @@ def survey_neighbors(
     uniform += low
     mean, root = _normal(rows[:_NORMAL_ROWS])
     np.add(product(random.standard_normal((PROBES, len(root))), root), mean, out=normal)
-    tiles = Tiles(coordinate_space(points))
+    tiles = Tiles(coordinate_space(points), rough=True)
     own, means = _nearest(tiles, 0, min(m, PROBES), m, min(_NEIGHBORS, m - 1) + 1)
     probed = _nearest(tiles, m, m + 2 * PROBES, m, 1)[0].reshape(2, PROBES)
 
@@ -56,7 +57,7 @@ def survey_neighbors(
     return Neighborhood(
         nearest_distance=float(np.median(nearest)),
         typical_distance=float(np.median(means)) * m / (m - 1),
-        intrinsic_dimension=1 / inverse_dimension if inverse_dimension > 1e-9 else None,
+        intrinsic_dimension=1 / inverse_dimension if inverse_dimension > _TIED else None,
         hopkins=float(probed[0].mean() / (probed[0].mean() + nearest.mean())),
         clumped=all(_clearly_larger(distances, nearest) for distances in probed),
     )

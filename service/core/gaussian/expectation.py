@@ -91,9 +91,9 @@ def sum_blocks(
         sums = Sums(np.zeros(k), np.zeros((k, width)), np.zeros(shape))
         return sweep(start, stop, sums), sums
 
-    if rows <= _LEAST_BLOCK_ROWS:
+    if (blocks := _block_count(rows, columns, density)) == 1:
         return tally_block(0, rows)
-    blocks = min(block_limit(8 * (k + math.prod(shape))), -(-rows // _block_rows(columns, density)))
+    blocks = min(block_limit(8 * (k + math.prod(shape))), blocks)
     (total, sums), *others = parallel.map_blocks(tally_block, rows, TILE_ROWS, blocks)
     for log_likelihood, more in others:
         total += log_likelihood
@@ -128,14 +128,16 @@ def place(x: Floats, columns: Ints, density: Density) -> Placement:
     parallel.map_blocks(
         lambda a, b: _sweep(x, columns, a, b, *density, *_NO_SUMS, *placement, np.empty(1)),
         n,
-        _block_rows(columns, density),
+        TILE_ROWS,
+        min(64, _block_count(n, columns, density)),
     )
     return placement
 
 
-def _block_rows(columns: Ints, density: Density) -> int:
+def _block_count(rows: int, columns: Ints, density: Density) -> int:
+    """Each outweighs a thread hand-off and, unless there are only two, the clearing of its sums."""
     seconds = seconds_per_row(len(density.means), len(columns), density.factors.shape[1] == 1)
-    return max(_LEAST_BLOCK_ROWS, TILE_ROWS * int(_BLOCK_SECONDS / seconds / TILE_ROWS))
+    return max(1, min(int(rows * seconds / _BLOCK_SECONDS), max(2, rows // _LEAST_BLOCK_ROWS)))
 
 
 @kernel

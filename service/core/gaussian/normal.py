@@ -75,17 +75,15 @@ class Normals:
     free_parameters: int
 
 
-def fit_normal(
-    x: Floats, covariance_type: CovarianceType, units: Floats, progress: Progress = unwatched
-) -> Normals:
-    """Fit all rows. Densities are for columns multiplied by their `units`."""
+def own_normal(
+    x: Floats, covariance_type: CovarianceType, progress: Progress = unwatched
+) -> Components:
+    """The mean and covariance of all rows, for `fit_each`."""
     diagonal = is_diagonal(covariance_type)
     if not diagonal and (height := root_height(len(x) - 1, x.shape[1])):
-        own = _as_roots([x], height)
-    else:
-        whole = moments(x, diagonal=diagonal, progress=progress)
-        own = Components(np.ones(1), whole.means, own_covariances(whole))
-    return _fit_each(own, len(x), covariance_type, units)
+        return _as_roots([x], height)
+    whole = moments(x, diagonal=diagonal, progress=progress)
+    return Components(np.ones(1), whole.means, own_covariances(whole))
 
 
 def fit_groups(
@@ -111,7 +109,7 @@ def fit_groups(
         own = _as_roots([x[rows[a:b]] for a, b in itertools.pairwise(bounds)], height)
     else:
         own = Components(weights, groups.means, own_covariances(groups))
-    return _fit_each(own, int(groups.counts.sum()), covariance_type, units), subspace, density
+    return fit_each(own, int(groups.counts.sum()), covariance_type, units), subspace, density
 
 
 def _as_roots(groups: list[Floats], height: int) -> Components:
@@ -125,9 +123,8 @@ def _as_roots(groups: list[Floats], height: int) -> Components:
     return Components(sizes / sizes.sum(), means, roots)
 
 
-def _fit_each(
-    own: Components, rows: int, covariance_type: CovarianceType, units: Floats
-) -> Normals:
+def fit_each(own: Components, rows: int, covariance_type: CovarianceType, units: Floats) -> Normals:
+    """From each group's own moments. Densities are for columns multiplied by their `units`."""
     own = own._replace(covariances=constrain(own.covariances, own.weights, covariance_type))
     fit = _fit_diagonal if is_diagonal(covariance_type) else _fit_full
     fitted = parallel.map_items(
