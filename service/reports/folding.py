@@ -9,6 +9,7 @@ from service.core.arrays import Bools, Floats, Ints
 
 _MOST_WHOLE_LEAVES = 60
 _FOLDED_TIPS = 32
+_MOST_WALKED_MERGES = 1000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,36 +32,35 @@ def fold(model: Model) -> FoldedTree:
     Where there is noise, the last merges only add stray rows one by one. So a folded tree then
     leaves the noise out, and shows how the clusters join.
     """
-    from service.core.trees.dendrogram import leaf_spans
-
     dendrogram, order = model.array("dendrogram"), model.array("leaf_order")
-    starts, spans = leaf_spans(dendrogram)
     count, heights = len(order), dendrogram[:, 2]
-    labels, sizes = np.full(count, -1), np.ones(count, np.int32)  # both in leaf order
+    labels, sizes = (np.broadcast_to(value, count) for value in (-1, 1))  # both in leaf order
     if model.header.tree_of_clusters:
         labels, sizes = order, model.array("sizes")[order]
     elif model.has("labels"):
         labels = model.array("labels").take(order)
-    splits = starts.take(dendrogram[:, 1].astype(np.intp))  # where each second child begins
 
     is_large, has_noise = count > _MOST_WHOLE_LEAVES, labels.min() < 0 <= labels.max()
     if is_large and has_noise:
         shown = labels >= 0
         before = np.concatenate([[0], np.cumsum(shown)])
-        first, last = before[starts[count:]], before[starts[count:] + spans[count:]]
-        splits = before[splits]
+        first, splits, last = (before[places] for places in _merge_places(dendrogram))
         kept = (first < splits) & (splits < last)  # both children hold a clustered row
         splits, heights = splits[kept], heights[kept]
         labels, sizes, order = labels[shown], sizes[shown], order[shown]
+    else:
+        telling = _telling_splits(dendrogram, labels) if is_large else None
+        splits = _merge_places(dendrogram)[1] if telling is None else telling
 
+    earlier, heights = np.split(heights, [len(heights) - len(splits)])
     is_between = (labels[:-1] != labels[1:]).take(splits - 1)
-    cut = None if has_noise or model.header.tree_of_clusters else _cut(heights, is_between)
+    has_cut = not (has_noise or model.header.tree_of_clusters)
+    cut = _cut(heights, is_between, earlier.max(initial=0.0)) if has_cut else None
     if is_large:
         # Merges between clusters come first, since a density method may make them low down.
         ranked = np.flatnonzero(is_between)
         if not (has_noise and len(ranked)):
-            late = max(0, len(splits) - len(ranked) - _FOLDED_TIPS)
-            ranked = np.concatenate([late + np.flatnonzero(~is_between[late:]), ranked])
+            ranked = np.concatenate([np.flatnonzero(~is_between), ranked])
         merges = np.sort(ranked[1 - _FOLDED_TIPS :])
         splits, heights = splits[merges], heights[merges]
 
@@ -81,9 +81,33 @@ def fold(model: Model) -> FoldedTree:
     )
 
 
-def _cut(heights: Floats, is_between: Bools) -> float | None:
+def _merge_places(dendrogram: Floats) -> tuple[Ints, Ints, Ints]:
+    """In the leaf order: where each merge starts, where its second child starts, and its end."""
+    from service.core.trees.dendrogram import leaf_spans
+
+    (starts, spans), count = leaf_spans(dendrogram), len(dendrogram) + 1
+    splits = starts.take(dendrogram[:, 1].astype(np.intp))
+    return starts[count:], splits, starts[count:] + spans[count:]
+
+
+def _telling_splits(dendrogram: Floats, labels: Ints) -> Ints | None:
+    """The splits of the last few merges, if all earlier ones are within a cluster, as in a cut."""
+    count, is_border = len(labels), labels[:-1] != labels[1:]
+    if (borders := int(np.count_nonzero(is_border))) > _MOST_WALKED_MERGES:
+        return None
+    starts, splits = {2 * count - 2: 0}, []
+    for merge in range(count - 2, max(-1, count - 2 - borders - _FOLDED_TIPS), -1):
+        left, right = map(int, dendrogram[merge, :2])
+        starts[left] = starts[count + merge]
+        starts[right] = starts[left] + (int(dendrogram[left - count, 3]) if left >= count else 1)
+        splits.append(starts[right])
+    found = np.array(splits[::-1])
+    return found if np.count_nonzero(is_border[found - 1]) == borders else None
+
+
+def _cut(heights: Floats, is_between: Bools, highest_earlier: float) -> float | None:
     """Midway between the merges within clusters and those between them, unless they overlap."""
     if not is_between.any():
         return None
-    low, high = heights[~is_between].max(initial=0.0), heights[is_between].min()
+    low, high = heights[~is_between].max(initial=highest_earlier), heights[is_between].min()
     return float(low + (high - low) / 2) if low <= high else None

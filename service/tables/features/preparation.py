@@ -322,7 +322,7 @@ def _unfitted(table: Table, plan: FeaturePlan, categories: dict[str, list[str]])
 
 
 def _check_name_lengths(recipe: Recipe) -> None:
-    """A model's header holds each name up to three times, and safetensors reads 100 MB of it."""
+    """Every answer about the job repeats the names, and every use of its model parses them."""
     size = len(orjson.dumps([recipe.feature_names, recipe.categories]))
     if size > _MOST_NAME_BYTES:
         raise ProblemError(
