@@ -23,7 +23,7 @@ LARGE_JOBS = [
     ("agglomerative", Trial({"k": 3, "linkage": "average"}, 5_500, 2)),
     ("mvn", Trial({"job_id": "source"}, 5_000_000, 2)),
     ("mvn", Trial({"scale": "robust"}, 7_000_000, 2)),
-    ("mvn", Trial({}, 800, 2_500)),
+    ("mvn", Trial({}, 1_300, 2_000)),
     ("gaussian-mixture", Trial({"k": 3}, 1_500_000, 2)),
     ("gaussian-mixture", Trial({"k": 8, "effort": "plain", "missing": "drop"}, 600_000, 2)),
     ("soft-kmeans", Trial({"k": 3}, 2_000_000, 2)),
