@@ -41,8 +41,10 @@ class Groups:
     @classmethod
     def without_gaps(cls, labels: Ints, names: list[str] | None) -> Self:
         """From any labels; `names` are by label."""
-        held = np.unique(labels)
-        held = held[held >= 0]
+        if labels.min(initial=0) >= -1 and labels.max(initial=0) < len(labels):
+            held = np.flatnonzero(np.bincount(labels + 1)[1:])
+        else:
+            held = np.unique(labels[labels >= 0])
         if len(held) and held[-1] >= len(held):
             labels = np.where(labels < 0, -1, np.searchsorted(held, labels))
         elif names is None:

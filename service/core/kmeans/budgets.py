@@ -4,7 +4,7 @@ Work is counted, never timed, so that answers repeat. Its unit is about a nanose
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 Effort: TypeAlias = Literal["balanced", "fast", "thorough", "plain"]
 
@@ -14,6 +14,8 @@ BOUND_BYTES = 512 << 20
 SUMMED_ROWS = 32
 """The most rows that go into each row of a summary."""
 _MOST_SWAPPED_ROWS = 20_000
+_MOST_TABLE_ROWS = 1024
+_FEW_CENTERS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +30,11 @@ class Budget:
     swap_allowance: float  # on each of two threads, for a few centres
     swaps: int  # the most in one chain, as a multiple of k^1.5
     chains: int
+    rounds: tuple[float, ...]  # shares of the swaps; all chains start anew in each
     final_steps: int  # of Lloyd's, over all rows
     tol: float
     ramp: int  # the steps over which `tol` is eased in
+    retries: int  # further searches, where a few clusters explain little
 
     def sample_size(self, k: int) -> int:
         size = max(self.least_rows, self.rows_per_center * k)
@@ -45,6 +49,15 @@ class Budget:
         """All rows, unless a sample saves half of them."""
         return n if n <= 2 * self.sample_size(k) else self.sample_size(k)
 
+    def may_retry(self, n: int, d: int, k: int) -> bool:
+        """Many centres, or many swaps, leave little to chance."""
+        swaps = swaps_per_center(self.searched_rows(n, k), d, k, self.swap_allowance_for(k))
+        return self.retries > 0 and 1 < k <= _FEW_CENTERS and swaps < 1
+
+    def settling_rows(self, n: int, k: int) -> int:
+        """The rows on which a further search is settled before it is judged."""
+        return min(n // 8, 8 * self.sample_size(k))
+
     def search_work(self, n: int, d: int, k: int) -> float:
         """What breathing may spend. Rows far beyond the sample's number buy no more."""
         return self.passes * pass_work(min(n, 6 * self.sample_size(k)), d, k)
@@ -53,15 +66,18 @@ class Budget:
 BUDGETS = {
     "fast": Budget(
         rows_per_center=128, least_rows=8192, averaged_rows=24576, passes=1.5, patience=1,
-        swap_allowance=1e6, swaps=1, chains=1, final_steps=3, tol=3e-3, ramp=0,
+        swap_allowance=1e6, swaps=1, chains=1, rounds=(1,),
+        final_steps=3, tol=3e-3, ramp=0, retries=0,
     ),
     "balanced": Budget(
         rows_per_center=256, least_rows=16384, averaged_rows=0, passes=8, patience=3,
-        swap_allowance=5e6, swaps=12, chains=2, final_steps=MAX_ITER, tol=1e-6, ramp=50,
+        swap_allowance=5e6, swaps=12, chains=2, rounds=(1,),
+        final_steps=MAX_ITER, tol=1e-6, ramp=30, retries=2,
     ),
     "thorough": Budget(
         rows_per_center=1024, least_rows=65536, averaged_rows=0, passes=150, patience=20,
-        swap_allowance=1e9, swaps=200, chains=8, final_steps=1000, tol=1e-8, ramp=50,
+        swap_allowance=1e9, swaps=200, chains=8, rounds=(1 / 16, 3 / 16, 3 / 4),
+        final_steps=1000, tol=1e-8, ramp=50, retries=2,
     ),
 }  # fmt: skip
 
@@ -71,14 +87,28 @@ def pass_work(n: int, d: int, k: int) -> float:
     return n * (k * (d + 6) / 40 + d / 2 + 25)
 
 
-def one_swap_work(n: int, d: int, k: int) -> float:
-    """The work of a typical swap."""
-    return n * (25 + 2.0 * d) + 20 * k * d
+class Swapping(NamedTuple):
+    """How best to spend some work on swaps."""
+
+    by_table: bool  # of all distances between rows
+    work: float  # for the swaps themselves
+    swaps: float  # about so many
+
+
+def plan_swaps(n: int, d: int, k: int, work: float) -> Swapping:
+    """Very many rows are never swapped. Where a table makes swaps cheaper, up to half is saved."""
+    each = n * (25 + 2.0 * d) + 20 * k * d
+    plain = Swapping(False, work, work / each if n <= _MOST_SWAPPED_ROWS else 0)
+    each_by_table, left = n * (25 + n / (k + 2)), work - n * n * (3 + d / 70)
+    if n > _MOST_TABLE_ROWS or left / each_by_table <= 1.25 * plain.swaps:
+        return plain
+    left = max(left / 2, plain.swaps * each_by_table)
+    return Swapping(True, left, left / each_by_table)
 
 
 def swaps_per_center(n: int, d: int, k: int, work: float) -> float:
-    """How many swaps this work buys. Very many rows are never swapped."""
-    return work / one_swap_work(n, d, k) / k if n <= _MOST_SWAPPED_ROWS else 0
+    """How many swaps this work buys."""
+    return plan_swaps(n, d, k, work).swaps / k
 
 
 def most_summary_rows(n: int, k: int) -> int:
@@ -88,7 +118,7 @@ def most_summary_rows(n: int, k: int) -> int:
 
 def bounds_every_center(n: int, d: int, k: int) -> bool:
     """Whether Lloyd's steps keep a bound for each row and centre, not for groups of centres."""
-    return d >= 48 and k >= 8 and 4 * n * k <= BOUND_BYTES
+    return d >= 48 and k > _FEW_CENTERS and 4 * n * k <= BOUND_BYTES
 
 
 def determinant_sample_size(d: int, k: int) -> int:
@@ -115,7 +145,7 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     per_row = k + 4 if bounds_every_center(n, d, k) else k // max(32, 2048 // d) + 1
     bounds = 0 if effort == "fast" else min(BOUND_BYTES, 4 * n * per_row)
     center_copies = 10 + min(16, n // (32 * k))
-    total = 32 * n + bounds + center_copies * 8 * k * (d + 3) + 2**22
+    total = (21 if effort == "fast" else 32) * n + bounds + center_copies * 8 * k * (d + 3) + 2**22
     if not (budget := BUDGETS.get(effort)):
         return total
     if d == 1:
@@ -124,6 +154,11 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     part = min(searched, max(searched // 3, 8 * k, SUMMED_ROWS * most_summary_rows(searched, k)))
     drawn = max(searched, min(n, budget.averaged_rows))
     total += 160 * drawn + (part + drawn * (searched < n)) * d * itemsize
+    if budget.may_retry(n, d, k):
+        rows = searched * (searched < n) + budget.settling_rows(n, k)
+        total += budget.retries * (160 * searched + rows * (32 + d * itemsize))
+    paired = searched if searched <= _MOST_TABLE_ROWS else most_summary_rows(searched, k)
+    total += 8 * paired * (paired * (2 + min(4, d // 256)) + d + 2 * min(k, paired) * budget.chains)
     if swaps_per_center(searched, d, k, budget.swap_allowance_for(k)) >= 1:
         total += 8 * searched * d * (itemsize < 8) + 2**22 * budget.chains
     return total

@@ -5,14 +5,16 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from service.core.arrays import Floats
+from service.core.arrays import Floats, Ints
 from service.core.clusters import pair_centers
 from service.core.directions import unit_rows
 from service.core.kmeans.budgets import BUDGETS, MAX_ITER, Budget, Effort
+from service.core.kmeans.labelling.screening import central_row
 from service.core.kmeans.line import optimal_centers
 from service.core.kmeans.lloyd import Lloyd, Partition
-from service.core.kmeans.nearest import nearest_totals
+from service.core.kmeans.nearest import nearest_centers, nearest_totals
 from service.core.kmeans.sampling import (
+    Sample,
     all_rows,
     draw_evenly,
     even_sample,
@@ -20,11 +22,16 @@ from service.core.kmeans.sampling import (
 )
 from service.core.kmeans.search.strategy import search
 from service.core.kmeans.seeding import plus_plus, random_rows
+from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, stage, unwatched
+from service.core.runtime import parallel
 
 Init: TypeAlias = Literal["kmeans++", "random"]
 
 _FEW_STEPS = 3
+_SETTLING_STEPS = 60
+_FARTHEST = 16  # rows of a sample, by which its tails are judged
+_LITTLE_EXPLAINED = 1 / 3  # of the variance
 
 
 def kmeans(
@@ -73,6 +80,11 @@ def kmeans(
         lloyd = label_rows(optimal_centers(x[:, 0], weights, k, searching))
     else:
         lloyd = _search(x, weights, k, initial_centers, init, budget, label_rows, random, searching)
+        if initial_centers is None and budget.may_retry(len(x), x.shape[1], k):
+            better = _retry(lloyd.totals, weights, budget, random)
+            if better is not None:
+                del lloyd
+                lloyd = label_rows(better)
     return lloyd.run(
         steps,
         budget.tol if tol is None else tol,
@@ -101,29 +113,42 @@ def _start(
     return x[rows].astype(np.float64)
 
 
+def _draw(
+    x: Floats, weights: Floats | None, size: int, random: np.random.Generator
+) -> tuple[Sample, Ints | None]:
+    """A sample and the rows that went into it; None if it has all."""
+    if size >= len(x):
+        return all_rows(x, weights), None
+    rows = draw_evenly(len(x), weights, size, random)
+    return even_sample(x, rows), rows
+
+
 def _search(
     x: Floats, weights: Floats | None, k: int, centers: Floats | None, init: Init, budget: Budget,
     label_rows: Callable[[Floats], Lloyd], random: np.random.Generator, progress: Progress,
 ) -> Lloyd:  # fmt: skip
-    """Search, and label all rows. If that shows a sample to have missed far rows, search again."""
+    """Search, and label all rows. If a sample has missed far rows, search one that favours them."""
     size, work = budget.searched_rows(len(x), k), budget.search_work(len(x), x.shape[1], k)
-    rows = draw_evenly(len(x), weights, size, random) if size < len(x) else None
-    sample = all_rows(x, weights) if rows is None else even_sample(x, rows)
+    sample, rows = _draw(x, weights, size, random)
     if centers is not None:
         centers = np.array(centers, np.float64, order="C")
     elif init == "random":
         centers = _start(sample.x, sample.weights, k, init, random)
-    centers = search(sample, k, centers, budget, work, random, stage(progress, 0, 0.7))
     if rows is None:
-        return label_rows(centers)
+        return label_rows(search(sample, k, centers, budget, work, random, progress))
 
+    # Heavy tails will call for a second sample. An effort that searches only once waits for that.
+    if is_rough := centers is None and not budget.retries and _has_heavy_tails(sample):
+        centers = _start(sample.x, sample.weights, k, init, random)
+    else:
+        centers = search(sample, k, centers, budget, work, random, stage(progress, 0, 0.7))
+        if size < budget.averaged_rows < len(x):
+            more = draw_evenly(len(x), weights, budget.averaged_rows, random)
+            centers = nearest_totals(x.take(more, axis=0), centers).means()
     del sample
-    if size < budget.averaged_rows < len(x):
-        more = draw_evenly(len(x), weights, budget.averaged_rows, random)
-        centers = nearest_totals(x.take(more, axis=0), centers).means()
     # Where the sample had too few distinct rows, Lloyd's algorithm finds places for spare centres.
     lloyd = label_rows(np.concatenate([centers, centers[:1].repeat(k - len(centers), axis=0)]))
-    if not _missed_far_rows(lloyd, weights, rows):
+    if not is_rough and not _missed_far_rows(lloyd, weights, rows):
         return lloyd
     centers, distances = lloyd.totals.centers, lloyd.totals.squared_distances
     sample = sensitive_sample(x, weights, lloyd.totals.labels, distances, size, random)
@@ -132,9 +157,47 @@ def _search(
     return label_rows(search(sample, len(centers), centers, budget, work, random, again))
 
 
+def _retry(
+    first: Totals, weights: Floats | None, budget: Budget, random: np.random.Generator
+) -> Floats | None:
+    """Better centres from independent searches, if the `first` explain little.
+
+    Such data has many local optima, and where a search ends among them is largely chance.
+    """
+    x, k, means = first.x, len(first.centers), first.means()
+    between = first.mass @ np.square(means - np.average(means, 0, first.mass)).sum(axis=1)
+    if between >= _LITTLE_EXPLAINED * (between + first.least_cost):
+        return None
+    (n, d), size = x.shape, budget.searched_rows(len(x), k)
+
+    def attempt(stream: np.random.Generator) -> Floats:
+        sample = _draw(x, weights, size, stream)[0]
+        centers = search(sample, k, None, budget, budget.search_work(n, d, k), stream)
+        if (more := budget.settling_rows(n, k)) > size:
+            rows = x.take(draw_evenly(n, weights, more, stream), axis=0)
+            centers = Lloyd(rows, centers).run(_SETTLING_STEPS, budget.tol, momentum=True).means
+        return centers
+
+    least, best = first.least_cost, None
+    for centers in parallel.map_items(attempt, random.spawn(budget.retries)):
+        totals = nearest_totals(x, centers, weights)
+        if len(centers) == k and totals.least_cost < least:
+            least, best = totals.least_cost, totals.means()
+        del totals
+    return best
+
+
+def _has_heavy_tails(sample: Sample) -> bool:
+    """Whether the few farthest rows hold much of the variance."""
+    if len(sample.x) < 64 * _FARTHEST:
+        return False
+    costs = nearest_centers(sample.x, central_row(sample.x)[None]).squared_distances
+    return bool(np.partition(costs, -_FARTHEST)[-_FARTHEST:].sum() > 0.2 * (costs @ sample.weights))
+
+
 def _missed_far_rows(lloyd: Lloyd, weights: Floats | None, sampled: Floats) -> bool:
     """Whether rows far beyond nearly all sampled ones cost a fair part of what a cluster does."""
     distances, cost = lloyd.totals.squared_distances, lloyd.totals.cost
-    far = np.flatnonzero(distances > 2 * np.partition(distances[sampled], -16)[-16])
+    far = np.flatnonzero(distances > 2 * np.partition(distances[sampled], -_FARTHEST)[-_FARTHEST])
     far_cost = distances[far].sum() if weights is None else distances[far] @ weights[far]
     return bool(far_cost > 0.1 * cost / len(lloyd.totals.centers))

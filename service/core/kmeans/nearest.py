@@ -76,4 +76,4 @@ def _is_direct(n: int, d: int, k: int) -> bool:
 
 def is_little_work(n: int, d: int, k: int) -> bool:
     """Whether every distance can be measured in the time that the other ways take to prepare."""
-    return direct_work(n, d, k) < 80_000 + d * (200 + 5 * k)
+    return direct_work(n, d, k) < 60_000 + d * (60 + 4 * k)

@@ -54,6 +54,11 @@ class Totals:
     def cost(self) -> float:
         return float(self.costs.sum())
 
+    @property
+    def least_cost(self) -> float:
+        """The cost once the centres have moved to their means."""
+        return self.cost - float(self.saving(self.means()).sum())
+
     def means(self) -> Floats:
         """Each cluster's mean; its centre, if it is empty."""
         means: Floats = self.pull / np.where(self.mass > 0, self.mass, np.inf)[:, None]

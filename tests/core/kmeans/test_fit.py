@@ -1,6 +1,7 @@
 """Lloyd's steps and the search, against plain versions, known optima and awkward data."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris
 
 from service.core.errors import UnusableDataError
+from service.core.kmeans.budgets import BUDGETS
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.search.merging import merge_down
 from service.core.kmeans.seeding import plus_plus
@@ -146,6 +148,27 @@ def test_the_published_optima_of_iris_are_reached():
     assert kmeans(IRIS, 10, effort="thorough").cost == pytest.approx(IRIS_OPTIMA[-1], rel=1e-5)
 
 
+def test_thorough_stops_early_only_where_its_chains_agree():
+    def chains(x, k):
+        reports = []
+        kmeans(x, k, effort=replace(BUDGETS["thorough"], swaps=16), progress=reports.append)
+        return sum(share <= 0.7 for share in reports)
+
+    assert chains(blobs(200, 16, 8), 8) == 8
+    assert chains(blobs(200, 16, 1), 8) == 24
+
+
+@pytest.mark.parametrize("n", [6000, 50_000])
+def test_further_searches_lower_the_cost_of_rows_without_groups(on_threads, n):
+    x, few = blobs(n, 30, 1), replace(BUDGETS["balanced"], least_rows=2048, swap_allowance=1e5)
+    once, thrice = (
+        [kmeans(x, 5, effort=replace(few, retries=retries), seed=seed).cost for seed in range(4)]
+        for retries in (0, 2)
+    )
+    assert sum(thrice) < sum(once)
+    assert on_threads(1, lambda: kmeans(x, 5, effort=few).cost) == thrice[0]
+
+
 @pytest.mark.parametrize(
     ("make", "k"),
     [
@@ -160,6 +183,13 @@ def test_the_default_costs_no_more_than_scikit_learn(make, k):
     found = kmeans(x, k)
     assert_consistent(x, found)
     assert found.cost <= KMeans(k, random_state=0).fit(x).inertia_ * (1 + 1e-9)
+
+
+def test_fast_gives_heavy_tails_their_centres():
+    x = np.random.default_rng(0).standard_t(1.5, (60_000, 4))
+    found = kmeans(x, 8, effort="fast")
+    assert_consistent(x, found)
+    assert found.cost <= 1.1 * kmeans(x, 8).cost
 
 
 @pytest.mark.parametrize("effort", SEARCHES)

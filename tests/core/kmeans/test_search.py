@@ -10,6 +10,7 @@ from service.core.kmeans.sampling import all_rows, summarize
 from service.core.kmeans.search.breathing import breathe, draft_around
 from service.core.kmeans.search.hartigan import OWN
 from service.core.kmeans.search.merging import merge_down
+from service.core.kmeans.search.pairwise import centers_of, distance_table, pairwise_search
 from service.core.kmeans.search.swaps import swap_search
 from service.core.progress import unwatched
 
@@ -39,6 +40,37 @@ def test_swaps_and_breaths_improve_a_poor_start(width, k):
     for draft in start, swapped, breathed:
         assert_books_are_right(sample, draft)
     assert max(swapped.cost, breathed.cost) <= start.cost * (1 if k == 2 else 0.9) + 1e-9
+
+
+@every_shape
+@pytest.mark.parametrize("gap", [0, 1e9])
+def test_swaps_by_table_end_where_no_single_move_pays(width, k, gap):
+    random = np.random.default_rng(k)
+    sample = weighted_rows(width, random)
+    x, weights = sample.x + gap * (np.arange(300) < 100)[:, None], sample.weights
+    table = distance_table(x)
+    np.testing.assert_allclose(table[:, :300], cdist(x, x, "sqeuclidean"), rtol=1e-11)
+
+    cost, labels = pairwise_search(table, weights, np.zeros(300, int), k, 100, 1e9, random)
+    distances = cdist(x, centers_of(x, weights, labels), "sqeuclidean")
+    is_own, mass = np.eye(k, dtype=bool)[labels], np.bincount(labels, weights)
+    assert cost == pytest.approx(distances[is_own] @ weights, rel=1e-9)
+    after = mass + np.where(is_own, -1, 1) * weights[:, None]
+    changes = np.divide(distances * mass, after, np.zeros_like(after), where=after > 1e-9)
+    assert (changes[is_own] <= changes.min(axis=1) * (1 + 1e-6)).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_both_kinds_of_swap_find_the_best_of_all_labellings(seed):
+    random = np.random.default_rng(seed)
+    sample = all_rows(random.normal(size=(9, 3)), random.uniform(0.5, 3, 9))
+    x, weights, start = sample.x, sample.weights, draft_around(sample, sample.x[:3].copy())
+    members = np.eye(3)[list(itertools.product(range(3), repeat=9))] * weights[:, None]
+    sums, mass = np.einsum("lik,id->lkd", members, x), np.maximum(members.sum(axis=1), 1e-9)
+    least = weights @ np.square(x).sum(axis=1) - (np.square(sums).sum(axis=2) / mass).sum(1).max()
+    by_table, _ = pairwise_search(distance_table(x), weights, start.links[OWN], 3, 200, 1e9, random)
+    assert by_table == pytest.approx(least)
+    assert swap_search(x, weights, start, 200, 1e9, random).cost == pytest.approx(least)
 
 
 def test_a_summary_keeps_the_mean():

@@ -4,6 +4,7 @@ Rows are shifted, scaled, rounded to float32 and transposed into a tile, one row
 Two vectors of rows then meet four centres at a time, all in registers, as in a matrix product.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,8 +36,12 @@ _STRETCH = 128  # Long sums are added up in stretches, which keeps their error s
 
 def central_row(x: Floats) -> Floats:
     """The medians of a few evenly spaced rows."""
-    few = np.sort(x[:: len(x) // (32 if x.shape[1] < 1024 else 8) + 1], axis=0)
-    return np.asarray(few[len(few) // 2])
+    return np.asarray(_low_middle_high(x)[1])
+
+
+def _low_middle_high(x: Floats) -> Floats:
+    few = np.sort(x[:: len(x) // (32 if x.shape[1] < 256 else 8) + 1], axis=0)
+    return few.take([0, len(few) // 2, -1], axis=0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,11 +55,11 @@ class Frame:
     def around(cls, x: Floats, centers: Floats) -> "Frame":
         """A frame in the midst of `x`. Its choice affects speed, never a label."""
         axes = np.empty((2, x.shape[1]), x.dtype)
-        axes[0] = origin = central_row(x)
-        few = x[:: len(x) // 32 + 1]
-        extent = max(float(np.abs(rows - origin).max()) for rows in (centers, few))
-        limit = np.finfo(x.dtype).maxexp - 24
-        scale = _REACH * 2.0 ** -min(max(int(np.frexp(extent)[1]), -limit), limit)
+        typical = _low_middle_high(x)
+        axes[0] = origin = typical[1]
+        extent = float(np.abs(np.concatenate([typical, centers]) - origin).max())
+        limit = (128 if x.itemsize == 4 else 1024) - 24  # The rows' type must hold the scale.
+        scale = _REACH * 2.0 ** -min(max(math.frexp(extent)[1], -limit), limit)
         axes[1] = scale
         return cls(axes, scale)
 

@@ -36,6 +36,7 @@ from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 _CHUNK_ROWS = 1024
+_WORD_ROWS = 64  # Chunks are whole words, of one bit for each row.
 _BLOCK_WORK = 250_000  # Worth a thread hand-off.
 _FEW_CENTERS = 128  # With more, reading the rows twice costs less than having fewer blocks.
 
@@ -70,7 +71,7 @@ class Labeller:
         (n, d), k = x.shape, len(centers)
         self._x, self._follower = x, Follower(x, centers)
         self._group_bits = _group_bits(n, d, k, keep_bounds)
-        self._chunk = min(_CHUNK_ROWS, 64 * (n // 512 + 1))
+        self._chunk = min(_CHUNK_ROWS, _WORD_ROWS * (n // 512 + 1))
         # For each chunk of rows: the lower bounds of each group, then the upper bounds.
         self._layout = (((k - 1) >> self._group_bits) + 2, self._chunk)
         chunks = -(-n // self._chunk)
@@ -130,13 +131,14 @@ def _group_bits(n: int, d: int, k: int, keep_bounds: bool) -> int:
 def _list_unproven(bounds: Floats, lower: Floats, group: Index, count: int, rows: Ints) -> int:
     """List the rows whose bound in `lower[group]` does not exceed their upper bound."""
     listed, upper_at = 0, (len(bounds) - 1) * bounds.shape[1]
-    for first in range(0, count, LANES):
-        upper = simd.load(bounds, upper_at + first)
-        bits = simd.mask_bits(simd.load(lower, group * lower.shape[1] + first) <= upper)
-        if bits:
-            for lane in range(LANES):
-                rows[np.uintp(listed)] = first + lane
-                listed += bits >> lane & 1
+    for word in range(0, count, _WORD_ROWS):
+        bits, lower_at = 0, group * lower.shape[1] + word
+        for lane in range(0, _WORD_ROWS, LANES):
+            upper = simd.load(bounds, upper_at + word + lane)
+            bits |= simd.mask_bits(simd.load(lower, lower_at + lane) <= upper) << lane
+        while bits:
+            rows[np.uintp(listed)] = word + simd.lowest_bit(bits)
+            bits, listed = bits & (bits - 1), listed + 1
     while listed and rows[listed - 1] >= count:
         listed -= 1
     return listed

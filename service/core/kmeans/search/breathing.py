@@ -46,7 +46,7 @@ def draft_around(sample: Sample, centers: Floats, spent: float = 0.0) -> Draft:
     # Never zero, so that the first sweep looks at every row.
     drift = np.sqrt(np.einsum("ij,ij->i", shift, shift)) * felt_drift(1.0, d) + 1e-300
     work = pass_work(n, d, k) + _CALL_WORK
-    ledger = np.array([totals.cost - totals.saving(means).sum(), spent + work])
+    ledger = np.array([totals.least_cost, spent + work])
     draft = Draft(means, totals.mass.copy(), drift, links, spans, ledger)
     _trade(sample, draft)
     return draft

@@ -19,7 +19,7 @@ COST, WORK = 0, 1
 _MARGIN = 1 - 1e-12  # Rounding error must not move a row back and forth.
 _CLOSE_CALL = 1.1
 MOST_SWEEPS = 100
-_REMNANT = 1e-9  # Less than this share of a cluster's mass is rounding error.
+REMNANT = 1e-9  # Less than this share of a cluster's mass is rounding error.
 
 
 class Draft(NamedTuple):
@@ -60,7 +60,7 @@ def shift_mean(
 @inline_kernel
 def can_leave(mass: float, weight: float) -> bool:
     """Whether the cluster holds more than this one row."""
-    return mass - weight > _REMNANT * mass
+    return mass - weight > REMNANT * mass
 
 
 @inline_kernel

@@ -4,17 +4,23 @@ Swaps find the best answers but need many tries, so they serve small data, and l
 of a summary. Breathing mends many places at once, and serves the rest.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
 import numpy as np
 
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import (
     Budget,
     most_summary_rows,
-    one_swap_work,
     pass_work,
+    plan_swaps,
     swaps_per_center,
 )
+from service.core.kmeans.nearest import nearest_centers
 from service.core.kmeans.sampling import Sample, draw_evenly, even_sample, summarize, summary_work
+from service.core.kmeans.search.annealing import SAME
 from service.core.kmeans.search.breathing import (
     FIRST_DEPTH,
     breathe,
@@ -22,7 +28,8 @@ from service.core.kmeans.search.breathing import (
     descend,
     draft_around,
 )
-from service.core.kmeans.search.hartigan import WORK, Draft
+from service.core.kmeans.search.hartigan import WORK
+from service.core.kmeans.search.pairwise import centers_of, distance_table, pairwise_search
 from service.core.kmeans.search.swaps import swap_search
 from service.core.kmeans.seeding import plus_plus
 from service.core.kmeans.small import SmallFit
@@ -39,6 +46,9 @@ _FEW_PASSES = 3  # With less work than this, the search is hasty.
 _HASTY_WORK = 6e7
 _MANY_CLOSE_CALLS = 0.2
 
+_Chain: TypeAlias = Callable[[int, float, np.random.Generator], tuple[float, Floats]]
+"""Makes so many swaps, for at most so much work, and returns the best cost and its centres."""
+
 
 def search(
     sample: Sample, k: int, centers: Floats | None, budget: Budget, work: float,
@@ -54,7 +64,8 @@ def search(
     if k == 1:
         return draft_around(sample, sample.x[:1].astype(np.float64)).centers
     spare = budget.swap_allowance_for(k)
-    if swaps_per_center(n, d, k, spare) >= _AMPLE_SWAPS_PER_CENTER:
+    plan = plan_swaps(n, d, k, spare)
+    if plan.swaps >= k * (_USEFUL_SWAPS_PER_CENTER if plan.by_table else _AMPLE_SWAPS_PER_CENTER):
         return _swap(sample, k, centers, budget, spare, random, progress)
 
     work += min(spare / 2, 20 * work)
@@ -111,19 +122,48 @@ def _swap(
     sample: Sample, k: int, centers: Floats | None, budget: Budget, work: float,
     random: np.random.Generator, progress: Progress = unwatched,
 ) -> Floats:  # fmt: skip
-    """The best of several chains of swaps, for this much `work` on each of two threads."""
+    """The best of several chains of swaps, for this much `work` on each of two threads.
+
+    Where independent chains all end at the best cost known, longer ones would hardly find a better.
+    """
     x, weights = sample.x.astype(np.float64, copy=False), sample.weights
+    plan, each = plan_swaps(len(x), x.shape[1], k, work), min(1, 2 / budget.chains)
+    swaps = min(budget.swaps * max(k**1.5, min(len(x), 1000) / 25), 8 * each * plan.swaps)
+    chain = (_table_chain if plan.by_table else _center_chain)(x, weights, k, centers)
     advance = tally(progress, budget.chains)
-    swaps = int(budget.swaps * max(k**1.5, min(len(x), 1000) / 25))
-    work *= min(1, 2 / budget.chains)
-    swaps = min(swaps, int(8 * work / one_swap_work(len(x), x.shape[1], k)) + 1)
+
+    def run_chain(share: float, stream: np.random.Generator) -> tuple[float, Floats]:
+        found = chain(int(share * swaps) + 1, share * each * plan.work, stream)
+        advance(share)
+        return found
+
+    ends: list[tuple[float, Floats]] = []
+    for share in budget.rounds if centers is None else (1,):
+        streams = random.spawn(budget.chains) if budget.chains > 1 else [random]
+        latest = parallel.map_items(partial(run_chain, share), streams)
+        ends = [min(ends + latest, key=lambda end: end[0])]
+        if all(cost <= ends[0][0] * (1 + SAME) for cost, _ in latest):
+            break
+    return ends[0][1]
+
+
+def _table_chain(x: Floats, weights: Floats, k: int, centers: Floats | None) -> _Chain:
+    table = distance_table(x)
+    start = np.zeros(len(x), np.int32) if centers is None else nearest_centers(x, centers).labels
+
+    def chain(swaps: int, work: float, random: np.random.Generator) -> tuple[float, Floats]:
+        cost, labels = pairwise_search(table, weights, start, k, swaps, work, random)
+        return cost, centers_of(x, weights, labels)
+
+    return chain
+
+
+def _center_chain(x: Floats, weights: Floats, k: int, centers: Floats | None) -> _Chain:
     given = None if centers is None else draft_around(Sample(x, weights), centers)
 
-    def run_chain(stream: np.random.Generator) -> Draft:
-        start = given or SmallFit(x, weights, k).seeded(stream.random((k, _CANDIDATES)), 0.0)
-        best = swap_search(x, weights, start, swaps, work, stream)
-        advance(1)
-        return best
+    def chain(swaps: int, work: float, random: np.random.Generator) -> tuple[float, Floats]:
+        start = given or SmallFit(x, weights, k).seeded(random.random((k, _CANDIDATES)), 0.0)
+        best = swap_search(x, weights, start, swaps, work, random)
+        return best.cost, best.centers
 
-    streams = random.spawn(budget.chains) if budget.chains > 1 else [random]
-    return min(parallel.map_items(run_chain, streams), key=lambda chain: chain.cost).centers
+    return chain

@@ -1,8 +1,7 @@
 """The search for small data: move one centre to a far row, settle, and keep it if that is better.
 
-This is random swap (Fränti, Journal of Big Data, 2018), settled by single-row moves that touch only
-the clusters nearby, and given up as soon as it looks hopeless. Every other swap favours the centres
-whose rows have another near at hand.
+Single-row moves settle a swap. They touch only the clusters nearby, and are given up as soon as
+the swap looks hopeless.
 """
 
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from service.core.arrays import Floats
 from service.core.distance.pair import squared_distance
+from service.core.kmeans.search.annealing import DRAWS, choose_swap, is_accepted, is_hopeless
 from service.core.kmeans.search.hartigan import (
     COST,
     MOST_SWEEPS,
@@ -26,11 +26,6 @@ from service.core.kmeans.search.hartigan import (
     sweep,
 )
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
-
-_SAME = 1e-10  # Costs that differ by less than this share belong to one clustering.
-_HOPE = 3  # A swap is given up when so many more sweeps like the last would not make it pay.
-_SEED, _LUCK, _ENTRANTS, _DRAWS = 0, 1, 2, 6  # A swap's draws. The last few each name a centre.
-_HEAT = 0.03  # At first, a swap may cost about this share of one cluster's cost and still be kept.
 
 
 class _Scratch(NamedTuple):
@@ -48,7 +43,7 @@ def swap_search(
     trial.ledger[WORK] = 0
     n, k = len(x), len(start.mass)
     scratch = _Scratch(columns_for(start), np.empty_like(start.centers), np.empty(n), np.empty(k))
-    _search(x, weights, best, held, trial, random.random((swaps, _DRAWS)), work, scratch)
+    _search(x, weights, best, held, trial, random.random((swaps, DRAWS)), work, scratch)
     return best
 
 
@@ -120,39 +115,13 @@ def _take_stock(x: Floats, weights: Floats, draft: Draft, scratch: _Scratch) -> 
     draft.ledger[WORK] += len(x) * (7 + 0.2 * x.shape[1])
 
 
-@spliced_kernel
-def _least_worth(worth: Floats, draws: Floats, entrants: int) -> int:
-    """The most expendable of so many centres drawn."""
-    loser = int(draws[_ENTRANTS] * len(worth))
-    for entrant in range(_ENTRANTS + 1, _ENTRANTS + entrants):
-        other = int(draws[entrant] * len(worth))
-        loser = other if worth[other] < worth[loser] else loser
-    return loser
-
-
-@spliced_kernel
-def _find(cumulative: Floats, share: float) -> int:
-    """The first row at which `cumulative` passes this share of its total."""
-    low, high = 0, len(cumulative) - 1
-    while low < high:
-        middle = (low + high) // 2
-        if cumulative[middle] > share * cumulative[-1]:
-            high = middle
-        else:
-            low = middle + 1
-    return low
-
-
 @lean_kernel
 def _search(
     x: Floats, weights: Floats, best: Draft, held: Draft, trial: Draft, draws: Floats, work: float,
     scratch: _Scratch,
 ) -> None:  # fmt: skip
-    """Try one swap for each row of `draws` on a copy of `held`, and keep the `best`.
-
-    As in simulated annealing, a slightly worse result may be held, less often as the work is spent.
-    """
-    k, is_kept = len(best.mass), True
+    """Try one swap for each row of `draws` on a copy of `held`, and keep the `best`."""
+    is_kept = True
     for turn in range(len(draws) + 1):
         if is_kept:
             if turn == 0 or trial.ledger[COST] < best.ledger[COST]:
@@ -166,12 +135,12 @@ def _search(
         cost, spent = held.ledger[COST], max(turn / len(draws), trial.ledger[WORK] / work)
         if spent >= 1 or cost == 0:
             break
-        bar = cost * (1 - _HEAT * (1 - spent) * np.log(1 - draws[turn, _LUCK]) / k)
-        cluster = _least_worth(scratch.worth, draws[turn], _DRAWS - _ENTRANTS if turn % 2 else 1)
-        seed = _find(scratch.cumulative, draws[turn, _SEED])
+        cluster, seed, bar = choose_swap(
+            draws, turn, scratch.worth, scratch.cumulative, cost, spent
+        )
         is_kept = _swap(x, weights, trial, cluster, seed, scratch.before)
         for _ in range(MOST_SWEEPS if is_kept else 0):
             saved = sweep(x, weights, trial, scratch.columns, scratch.before)
-            if saved == 0 or trial.ledger[COST] - _HOPE * saved > bar:
+            if is_hopeless(trial.ledger[COST], saved, bar):
                 break
-        is_kept &= trial.ledger[COST] < bar and abs(trial.ledger[COST] - cost) > _SAME * cost
+        is_kept &= is_accepted(trial.ledger[COST], cost, bar)
