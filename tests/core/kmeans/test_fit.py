@@ -159,8 +159,11 @@ def test_thorough_stops_early_only_where_its_chains_agree():
 
 
 @pytest.mark.parametrize("n", [6000, 50_000])
-def test_further_searches_lower_the_cost_of_rows_without_groups(on_threads, n):
-    x, few = blobs(n, 30, 1), replace(BUDGETS["balanced"], least_rows=2048, swap_allowance=1e5)
+def test_further_searches_lower_the_cost_where_clusters_explain_little(on_threads, n):
+    x, few = (
+        blobs(n, 30, 16, 0.7),
+        replace(BUDGETS["balanced"], least_rows=2048, swap_allowance=1e5),
+    )
     once, thrice = (
         [kmeans(x, 5, effort=replace(few, retries=retries), seed=seed).cost for seed in range(4)]
         for retries in (0, 2)
