@@ -105,7 +105,8 @@ def sample_space(measure: "Measure", x: Floats, rows: Ints) -> "Space":
     if measure.metric == "given":
         return measure.space(x).take(rows)
     try:
-        return measure.space(x[rows])
+        is_whole = len(rows) == len(x) and (np.diff(rows) > 0).all()
+        return measure.space(x if is_whole else x[rows])
     except UnusableDataError as error:
         error.rows = sorted(rows[list(error.rows)].tolist())
         raise

@@ -70,7 +70,7 @@ class Scorecard:
 
     def add_pairs(self, measure: "Measure", most_rows: int, seed: int, progress: Progress) -> None:
         """The silhouette and `min_variance`, on up to `most_rows` rows. Follows `add_scatter`."""
-        from service.core.scores.sampling import stratified_sample
+        from service.core.scores.sampling import Sample, stratified_sample
         from service.core.scores.silhouette import silhouettes
         from service.core.scores.variance import min_variance
 
@@ -84,6 +84,8 @@ class Scorecard:
                 dict.fromkeys(("min_variance", "silhouette"), Undefined(reason)) | self.scores
             )
             return
+        if "min_variance" in self.scores and len(sample.rows) == len(labels):
+            sample = Sample(np.arange(len(labels)), labels, sample.weights)  # needs no copy
         space = sample_space(measure, self.inputs.x, sample.rows)
         estimated = ["silhouette"]
         if "min_variance" not in self.scores:

@@ -72,7 +72,7 @@ def _strip_height(space: Space, by_products: bool) -> int:
     size, width = space.rows.shape
     if size <= _FEW_ROWS and size * size * width <= _LITTLE_WORK:
         return _FEW_ROWS
-    if by_products and width >= WIDE_COLUMNS:
-        # BLAS gains from tall strips, but threads need a few to share.
-        return min(512, padded(-(-size // 4)))
-    return 128
+    if not by_products:
+        return 128
+    # BLAS gains from tall strips, but threads need a few to share.
+    return min(512 if width >= WIDE_COLUMNS else 256, padded(-(-size // 4)))

@@ -14,7 +14,7 @@ _FAIR_SHARE = 100  # rows that every cluster gets, where the sample has room
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
-    """Rows grouped by cluster."""
+    """Some rows. `stratified_sample` groups them by cluster."""
 
     rows: Ints
     labels: Ints

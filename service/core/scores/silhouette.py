@@ -64,8 +64,10 @@ def _part(space: Space, rows: Ints) -> Space:
 
 
 def _by_pairs(space: Space, labellings: Ints, counts: Ints, progress: Progress) -> Floats:
-    order, offsets = np.lexsort(labellings[::-1]), np.cumsum(counts) - counts
-    labellings, each = labellings[:, order], np.arange(space.size)
+    each, offsets = np.arange(space.size), np.cumsum(counts) - counts
+    # Sums are quicker with each cluster's rows together, but few wide rows take longer to copy.
+    order = np.lexsort(labellings[::-1]) if labellings.size > space.rows.shape[1] else each
+    labellings = labellings[:, order]
     sums = cluster_sums(_part(space, order), np.ascontiguousarray(labellings.T + offsets), progress)
     widths = np.empty(labellings.shape)
     for found, labels, offset in zip(widths, labellings, offsets, strict=True):
