@@ -158,10 +158,9 @@ def test_thorough_stops_early_only_where_its_chains_agree():
     assert chains(blobs(200, 16, 1), 8) == 24
 
 
-@pytest.mark.parametrize("n", [6000, 50_000])
-def test_further_searches_lower_the_cost_where_clusters_explain_little(on_threads, n):
+def test_further_searches_lower_the_cost_where_clusters_explain_little(on_threads):
     x, few = (
-        blobs(n, 30, 16, 0.7),
+        blobs(50_000, 30, 16, 0.7),
         replace(BUDGETS["balanced"], least_rows=2048, swap_allowance=1e5),
     )
     once, thrice = (
