@@ -28,7 +28,6 @@ from PIL import Image
 
 from service.reports.catalog import ImageFormat
 from service.reports.palette import INK, MUTED, RULE
-from service.reports.plots.png import encode_png
 from service.reports.wording import shorten, width
 
 Key: TypeAlias = dict[str, Any]
@@ -153,15 +152,18 @@ class Chart:
 
     def save(self, image_format: ImageFormat) -> bytes:
         self._place_axes()
+        file = io.BytesIO()
         if image_format == "png":
             self.figure.set_dpi(_PNG_DPI)
             canvas = FigureCanvasAgg(self.figure)
             canvas.draw()  # type: ignore[no-untyped-call]
             size, pixels = canvas.get_width_height(), canvas.buffer_rgba()  # type: ignore[no-untyped-call]
-            return encode_png(Image.frombuffer("RGBA", size, pixels), _PNG_DPI)
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        file, metadata = io.BytesIO(), {**unsigned, "Title": self.title}
-        self.figure.savefig(file, format="svg", dpi=self.bitmap_dpi, metadata=metadata)
+            image = Image.frombytes("RGB", size, pixels, "raw", "RGBX")  # packs faster than RGBA
+            image.save(file, "png", compress_level=1, dpi=(_PNG_DPI, _PNG_DPI))
+        else:
+            unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            metadata = {**unsigned, "Title": self.title}
+            self.figure.savefig(file, format="svg", dpi=self.bitmap_dpi, metadata=metadata)
         return file.getvalue()
 
     def _grow(self, side: str, inches: float) -> None:
