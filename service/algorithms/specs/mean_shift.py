@@ -55,6 +55,8 @@ def _range(column: Column) -> float:
 def fit(inputs: Inputs, parameters: MeanShiftParameters, progress: Progress) -> Fit:
     from service.core.modes.mean_shift import mean_shift
 
+    if sizes.suits_span(*inputs.x.shape):
+        inputs.settled(inputs.x)  # Unless some repeat, these few wide rows are the model's seeds.
     found = mean_shift(inputs.x, parameters.bandwidth, parameters.seed, progress)
     basins = found.basins
     members = {

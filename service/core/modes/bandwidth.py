@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.covariance.moments import group_rows
 from service.core.modes.index import index_type
 from service.core.modes.peaks import find_peaks
 from service.core.modes.sizes import sample_size
@@ -122,16 +123,17 @@ def _valley_depths(sample: Floats, centers: Floats, labels: Ints, majors: Ints) 
     peaks, count = centers[majors], len(majors)
     partners, squares = nearest_others(peaks)
     directions = (peaks[partners] - peaks) / squares[:, None]
-    places, rows = _members(labels, np.concatenate([majors, majors[partners]]))
-    lines = places % count
-    along = np.einsum("ij,ij->i", sample[rows] - peaks[lines], directions[lines])
+    sizes, rows = _members(labels, np.concatenate([majors, majors[partners]]))
+    lines = np.repeat(np.tile(np.arange(count), 2), sizes)
+    gaps = sample.take(rows, axis=0)
+    gaps -= peaks.take(lines, axis=0)
+    along = np.einsum("ij,ij->i", gaps, directions.take(lines, axis=0))
     return depth(*sides_and_valleys(along, lines, count, [0.5], _VALLEY_REACH))
 
 
 def _members(labels: Ints, clusters: Ints) -> tuple[Ints, Ints]:
-    """Each place in a list of `clusters`, paired with each row of the cluster there."""
-    sizes = np.bincount(labels)
-    places = np.repeat(np.arange(len(clusters)), sizes[clusters])
-    shifts = np.cumsum(sizes)[clusters] - np.cumsum(sizes[clusters])
-    by_label = np.argsort(labels.astype(np.int16), kind="stable")  # linear, for 16-bit keys
-    return places, by_label[np.arange(len(places)) + shifts[places]]
+    """The sizes of some `clusters`, and the rows of one after another."""
+    rows, bounds = group_rows(len(labels), labels, int(labels.max()) + 1)
+    sizes = np.diff(bounds)[clusters]
+    shifts = np.repeat(bounds[clusters + 1] - np.cumsum(sizes), sizes)
+    return sizes, rows.take(np.arange(len(shifts)) + shifts)

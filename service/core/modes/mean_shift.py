@@ -96,7 +96,8 @@ def _without_ledges(
 
 def _sow_all(x: Floats) -> _Seeds:
     firsts, places = distinct_rows(x)
-    return _Seeds(firsts, _indexed(x, firsts), places)
+    distinct = x if len(firsts) == len(x) else x[firsts]
+    return _Seeds(firsts, _indexed(distinct), places)
 
 
 def _sow(x: Floats, radius: float, random: np.random.Generator) -> _Seeds:
@@ -111,12 +112,12 @@ def _sow(x: Floats, radius: float, random: np.random.Generator) -> _Seeds:
         drawn = np.sort(random.choice(far, min(draw, len(far)), replace=False))
         cells = np.floor(np.subtract(x[drawn], x[drawn[0]], dtype=np.float64) / side)
         seeds = np.concatenate([seeds, drawn[distinct_rows(cells)[0]]])
-        index = _indexed(x, seeds)
+        index = _indexed(x[seeds])
         nearest, squares = index.nearest(x)
         if not len(far := np.flatnonzero(squares > radius * radius)):
             return _Seeds(seeds, index, nearest)
         draw *= 4
 
 
-def _indexed(x: Floats, seeds: Ints) -> Index:
-    return index_type(x.shape[1], len(seeds))(x[seeds])
+def _indexed(seeds: Floats) -> Index:
+    return index_type(seeds.shape[1], len(seeds))(seeds)

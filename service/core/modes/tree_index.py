@@ -25,7 +25,9 @@ class TreeIndex:
     def __init__(self, rows: Floats | KdTree) -> None:
         self._tree = rows if isinstance(rows, KdTree) else kdtree.build(rows, _LEAF)
         self.size = len(self._tree.rows) * len(self._tree.columns)
-        self._block_points = _BATCH * (_BLOCK_VALUES // _BATCH // min(self.size, 2**14))
+        # The fewer the columns, the fewer leaves a point opens, however many rows there are.
+        opened = min(self.size, 2**11 * len(self._tree.columns) ** 2, 2**14)
+        self._block_points = _BATCH * (_BLOCK_VALUES // _BATCH // opened)
 
     @classmethod
     def of_arrays(cls, arrays: Mapping[str, Floats]) -> Self:
