@@ -36,6 +36,11 @@ class Budget:
     ramp: int  # the steps over which `tol` is eased in
     retries: int  # further searches, where a few clusters explain little
 
+    @property
+    def chain_share(self) -> float:
+        """The part of one thread's swaps that goes to one chain."""
+        return min(1, 2 / self.chains)
+
     def sample_size(self, k: int) -> int:
         size = max(self.least_rows, self.rows_per_center * k)
         # A second sample to average over is not worth drawing unless it is far larger.

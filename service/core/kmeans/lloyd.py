@@ -139,20 +139,18 @@ class Lloyd:
         if not self._keep_bounds or is_little_work(*shape):
             count_afresh(totals)
             return
-        if bounds_every_center(*shape):
-            self._bounded = ElkanLabeller(x, centers)
-            self._bounded.label(centers, Answers(totals.labels))
-            totals.recount()
-        else:
-            self._bounded = Labeller(x, centers, keep_bounds=True)
-            self._bounded.count(totals, Answers(totals.labels))
+        self._bounded = (
+            ElkanLabeller(x, centers)
+            if bounds_every_center(*shape)
+            else Labeller(x, centers, keep_bounds=True)
+        )
+        self._bounded.count(totals, Answers(totals.labels))
         self._labels = totals.labels.copy()
 
     def _relabel(self, centers: Floats) -> None:
         self.totals.move(centers)
         if self._bounded:
-            self._bounded.label(centers, Answers(self._labels))
-            self.totals.follow(self._labels)
+            self._bounded.follow(self.totals, self._labels)
         else:
             count_afresh(self.totals)
 

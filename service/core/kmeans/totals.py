@@ -96,13 +96,22 @@ class Totals:
         work = pass_work(n, d, len(self.centers)) if label else n * (d + 4) / 2
         self._sums, self.is_fresh = self._summed(count, work, multiple), True
 
-    def follow(self, labels: Ints) -> None:
-        """Move the rows whose label has changed from one cluster's sums to the other's."""
+    def follow(
+        self, labels: Ints, label: Callable[[int, int], None] | None = None, multiple: int = 1
+    ) -> None:
+        """Move the rows whose label has changed from one cluster's sums to the other's.
+
+        `label` first sets `labels`, as it does for `recount`.
+        """
+        n, d = self.x.shape
 
         def transfer(start: int, stop: int, sums: Floats) -> None:
+            if label:
+                label(start, stop)
             _transfer(self.x, self._weights, start, stop, self.centers, labels, self.labels, sums)
 
-        self._sums += self._summed(transfer, (self.x.size + 8 * len(labels)) / 64)
+        work = pass_work(n, d, len(self.centers)) if label else n * (d + 8) / 64
+        self._sums += self._summed(transfer, work, multiple)
 
     def _summed(
         self, add: Callable[[int, int, Floats], None], work: float, multiple: int = 1

@@ -25,6 +25,7 @@ from service.core.kmeans.labelling.screening import (
     fill_tile,
     new_tile,
 )
+from service.core.kmeans.totals import Totals
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
@@ -81,6 +82,16 @@ class ElkanLabeller:
 
         chunks = int(_BLOCK_WORK // pass_work(_CHUNK_ROWS, x.shape[1], len(centers))) + 1
         parallel.map_blocks(label_block, len(x), _CHUNK_ROWS * chunks, 8 * parallel.thread_count())
+
+    def count(self, totals: Totals, answers: Answers) -> None:
+        """See `Labeller.count`."""
+        self.label(totals.centers, answers)
+        totals.recount()
+
+    def follow(self, totals: Totals, labels: Ints) -> None:
+        """See `Labeller.follow`."""
+        self.label(totals.centers, Answers(labels))
+        totals.follow(labels)
 
 
 @lean_kernel

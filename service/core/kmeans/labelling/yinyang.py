@@ -92,6 +92,15 @@ class Labeller:
             self.label(totals.centers, answers)
             totals.recount()
 
+    def follow(self, totals: Totals, labels: Ints) -> None:
+        """Bring `labels`, and then `totals`, into line with the centres of `totals`."""
+        if len(totals.centers) <= _FEW_CENTERS:
+            label_block = self._block_labeller(totals.centers, Answers(labels), False)
+            totals.follow(labels, label_block, self._chunk)
+        else:
+            self.label(totals.centers, Answers(labels))
+            totals.follow(labels)
+
     def _block_labeller(
         self, centers: Floats, answers: Answers, only_unlabelled: bool
     ) -> Callable[[int, int], None]:
@@ -121,7 +130,7 @@ class Labeller:
 
 def _group_bits(n: int, d: int, k: int, keep_bounds: bool) -> int:
     """Small groups prune best, but each costs a copy of the row and a bound's upkeep."""
-    bits = 5 if keep_bounds else 7
+    bits = 5 if keep_bounds else 9
     while d << bits < 2048 or (keep_bounds and 4 * n * (k >> bits) > BOUND_BYTES):
         bits += 1
     return min(bits, max(2, (k - 1).bit_length()))

@@ -71,7 +71,7 @@ def search(
     work += min(spare / 2, 20 * work)
     if work < _FEW_PASSES * pass_work(n, d, k):
         return _in_haste(sample, _seed(sample, k, centers, random), budget.tol, random)
-    if rows := _summary_rows(n, d, k, work / 2):
+    if rows := _summary_rows(n, d, k, work):
         summary, work = summarize(sample, rows, random), work - summary_work(n, d, rows)
         if len(summary.x) > k:
             centers = _swap(summary, k, centers, budget, min(spare / 2, work), random)
@@ -79,18 +79,18 @@ def search(
     breathing = stage(progress, 0, _BREATHING_SHARE)
     draft = breathe(sample, draft, _BREATHING_SHARE * work, budget.patience, random, breathing)
     spare -= draft.ledger[WORK]
-    if swaps_per_center(n, d, k, spare) >= _USEFUL_SWAPS_PER_CENTER:
+    if budget.chain_share * swaps_per_center(n, d, k, spare) >= _USEFUL_SWAPS_PER_CENTER:
         swapping = stage(progress, _BREATHING_SHARE, 1)
         return _swap(sample, k, draft.centers, budget, spare, random, swapping)
     return descend(sample, draft, budget.tol / 10, work).centers
 
 
 def _summary_rows(n: int, d: int, k: int, work: float) -> int:
-    """The size of the largest useful summary that this work buys; 0 if there is none."""
-    rows = most_summary_rows(n, k)
-    while rows and summary_work(n, d, rows) > work:
-        rows = rows * 3 // 4
-    return rows if rows >= _SUMMARY_ROWS_PER_CENTER * k else 0
+    """The size of a useful summary, for a quarter of the work or at most half; 0 if none is."""
+    rows, least = most_summary_rows(n, k), _SUMMARY_ROWS_PER_CENTER * k
+    while rows > least and summary_work(n, d, rows) > work / 4:
+        rows = max(least, rows * 3 // 4)
+    return rows if rows >= least and summary_work(n, d, rows) <= work / 2 else 0
 
 
 def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Generator) -> Floats:
@@ -127,7 +127,7 @@ def _swap(
     Where independent chains all end at the best cost known, longer ones would hardly find a better.
     """
     x, weights = sample.x.astype(np.float64, copy=False), sample.weights
-    plan, each = plan_swaps(len(x), x.shape[1], k, work), min(1, 2 / budget.chains)
+    plan, each = plan_swaps(len(x), x.shape[1], k, work), budget.chain_share
     swaps = min(budget.swaps * max(k**1.5, min(len(x), 1000) / 25), 8 * each * plan.swaps)
     chain = (_table_chain if plan.by_table else _center_chain)(x, weights, k, centers)
     advance = tally(progress, budget.chains)
