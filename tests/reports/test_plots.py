@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from sklearn.metrics import silhouette_samples, silhouette_score
 
 from service.contract.dataset import ReadOptions
 from service.contract.problem import ProblemError
+from service.reports import folding
 from service.reports.catalog import plots_of
 from service.reports.folding import fold
 from service.reports.palette import COLORS, NO_CLUSTER, color_of
@@ -159,6 +161,15 @@ def test_nothing_reaches_the_edge_of_a_picture(name):
     subject = fitted("choose-k" if name == "curve" else "agglomerative", records, **request)
     pixels = np.asarray(Image.open(io.BytesIO(draw_plot(subject, name, "png"))))
     assert (pixels[[0, -1]] == 255).all() and (pixels[:, [0, -1]] == 255).all()
+
+
+@pytest.mark.parametrize("linkage", ["ward", "centroid", "single"])
+@pytest.mark.parametrize("request_", [{}, {"k": 5}, {"k": 70}, {"height": 1.0}])
+def test_a_tree_folds_the_same_from_its_last_merges_alone(linkage, request_, monkeypatch):
+    model = fitted("agglomerative", blobs(150, 2), linkage=linkage, **request_).model
+    quick = asdict(folding.fold(model))
+    monkeypatch.setattr(folding, "_MOST_WALKED_MERGES", -1)
+    np.testing.assert_equal(quick, asdict(folding.fold(model)))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming"])
