@@ -8,8 +8,9 @@ stays whole if, even then, cutting it explains less than cutting between bins al
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
+from service.core.runtime.compiler import lean_kernel
 
-_BINS = 96  # of equal count, and as many of equal width
+_BINS = 160  # of equal count, and as many of equal width
 _MOST_CLUSTERS = 32  # beyond which few bins are left uncut
 _SHORT = 8192  # values
 _ROUNDING = 1e-10
@@ -58,30 +59,33 @@ def _possible_cuts(ends: Floats, means: Floats, mass: Floats, k: int) -> Bools:
     """Whether an optimum might cut at the first edge, inside the first bin, at the next edge..."""
     low, high = ends.T
     upper = np.divide(means - low, high - low, out=np.zeros(len(low)), where=high > low).clip(0, 1)
-    end_mass = np.column_stack([1 - upper, upper]) * mass[:, None]
-    explained = _explained_by_runs((ends - means @ mass / mass.sum()).ravel(), end_mass.ravel())
-    reached = _most_explained(explained[::2, ::2], k)[k, -1]
-    before = _most_explained(explained, k - 1)
-    after = _most_explained(explained.T[::-1, ::-1].copy(), k - 1)[:, ::-1]
+    center = means @ mass / mass.sum()
+    points = (ends - center).ravel()
+    point_mass = (np.column_stack([1 - upper, upper]) * mass[:, None]).ravel()
+    reached = _most_explained(means - center, mass, k)[k, -1]
+    before = _most_explained(points, point_mass, k - 1)
+    after = _most_explained(points[::-1].copy(), point_mass[::-1].copy(), k - 1)[:, ::-1]
     through = (before[1:] + after[:0:-1]).max(axis=0, initial=0)
     return np.asarray(through >= reached * (1 - _ROUNDING))
 
 
-def _explained_by_runs(points: Floats, mass: Floats) -> Floats:
-    """Entry (start, stop) is mass × mean² of that run of points, or -inf if `stop` comes first."""
-    run_mass, run_sum = (
-        np.triu(np.tile(np.append(0, terms), (len(points) + 1, 1)), 1).cumsum(axis=1)
-        for terms in (mass, mass * points)
-    )
-    explained: Floats = run_sum * (run_sum / np.maximum(run_mass, np.finfo(float).tiny))
-    explained[np.tri(len(explained), k=-1, dtype=bool)] = -np.inf
-    return explained
-
-
-def _most_explained(explained: Floats, runs: int) -> Floats:
+def _most_explained(points: Floats, mass: Floats, runs: int) -> Floats:
     """Entry (r, stop) is the most that `r` runs or fewer explain of the points before `stop`."""
-    most = np.full((runs + 1, len(explained)), -np.inf)
-    most[0, 0], totals = 0, np.empty(explained.shape)
-    for count in range(runs):
-        most[count + 1] = np.add(most[count, :, None], explained, out=totals).max(axis=0)
+    most = np.full((runs + 1, len(points) + 1), -np.inf)
+    most[0, 0] = 0
+    _extend_runs(points, mass, np.empty(len(points) + 1), most)
     return most
+
+
+@lean_kernel
+def _extend_runs(points: Floats, mass: Floats, explained: Floats, most: Floats) -> None:
+    """Fill `most` from its first entry. A run explains mass × mean²; `explained` is scratch."""
+    for start in range(len(explained)):
+        run_mass = run_sum = explained[start] = 0.0
+        for point in range(start, len(points)):
+            run_mass, run_sum = run_mass + mass[point], run_sum + mass[point] * points[point]
+            explained[point + 1] = run_sum * (run_sum / run_mass) if run_mass > 0 else 0.0
+        for count in range(len(most) - 1):
+            so_far, longer = most[count, start], most[count + 1]
+            for stop in range(np.uintp(start), np.uintp(len(explained))):
+                longer[stop] = max(longer[stop], so_far + explained[stop])
