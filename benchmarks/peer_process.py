@@ -1,5 +1,6 @@
 """A process in which a peer runs, so that its memory is its own and it can be stopped."""
 
+import gc
 import multiprocessing
 import time
 import warnings
@@ -16,9 +17,14 @@ from benchmarks.case import Case, Peer
 
 
 def seconds_of(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+    """As in `timeit`, a collection of the caller's own garbage is kept out of the time."""
+    gc.disable()
+    try:
+        began = time.perf_counter()
+        call()
+        return time.perf_counter() - began
+    finally:
+        gc.enable()
 
 
 class UnablePeerError(Exception):
