@@ -10,7 +10,7 @@ from service.core.covariance.moments import Moments
 from service.core.covariance.rank import RANK_TOLERANCE
 from service.core.covariance.tiles import padded_width
 from service.core.runtime import parallel
-from service.core.runtime.compiler import inline_kernel, kernel
+from service.core.runtime.compiler import kernel, spliced_kernel
 
 LOG_TWO_PI = math.log(2 * math.pi)
 FARTHEST = 1e290
@@ -130,7 +130,7 @@ def _factorize(
             padded_means[j, column] = means[j, column]
 
 
-@inline_kernel
+@spliced_kernel
 def _invert_deviations(variances: Floats, floor: Floats, scales: Floats) -> bool:
     """Write one over each standard deviation; return whether a variance had to be raised."""
     raised = False
@@ -141,7 +141,7 @@ def _invert_deviations(variances: Floats, floor: Floats, scales: Floats) -> bool
     return raised
 
 
-@inline_kernel
+@spliced_kernel
 def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats) -> bool:
     """Write L⁻¹, where L Lᵀ = `covariance`; return whether a variance had to be raised.
 
@@ -171,7 +171,7 @@ def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats) -> bool:
     return raised
 
 
-@inline_kernel
+@spliced_kernel
 def _eliminate(covariance: Floats, row: int, upper: Floats, factor: Floats) -> None:
     """Write a row of Lᵀ to `upper` and of L⁻¹ to `factor`, unscaled, from the rows above."""
     rest, line = upper[row, row:], factor[row, :row]

@@ -222,7 +222,7 @@ def _sweep_one(
     return log_likelihood
 
 
-@inline_kernel
+@spliced_kernel
 def _load_tile(rows: Floats, columns: Ints, tile: Floats) -> None:
     """Copy those columns of the rows. All of many columns go by whole vectors."""
     if len(columns) == rows.shape[1] > PANEL:
@@ -235,7 +235,7 @@ def _load_tile(rows: Floats, columns: Ints, tile: Floats) -> None:
                 tile[row, column] = rows[row, np.uintp(columns[column])]
 
 
-@inline_kernel
+@spliced_kernel
 def _sum_log_densities(peaks: Floats, masses: Floats, count: int) -> float:
     """Σ peak + log(mass). No mass exceeds k, so 32 of them can share one logarithm."""
     total = 0.0
@@ -327,7 +327,7 @@ def _add_shares(
             add_products(panels, found, d, scatters, j, tile[:0])
 
 
-@inline_kernel
+@spliced_kernel
 def _positive_bits(values: Floats, start: int, count: int) -> int:
     """One bit for each of up to 64 values from a flat index on, set where it is positive."""
     bits = 0
