@@ -49,7 +49,8 @@ class Database:
     async def call_when_rung(self, bell: str, operation: str, *arguments: Argument | None) -> Any:
         """Have Redis run the operation once the list `bell` has an item, or `LISTEN_SECONDS` end.
 
-        It then shares one sync with the call that rang, and never runs for a process that died.
+        It then shares one sync with the call that rang. It never runs once the connection has
+        closed, but it does run for a process that is frozen or cut off.
         """
         channel = self._idle_channels.pop() if self._idle_channels else None
         if channel is None or not channel.is_open:

@@ -101,7 +101,7 @@ class Queue:
         return await self._outcome(claim, *await self._database.call("claim_job", *arguments))
 
     async def claim_when_rung(self, bell: Bell) -> Attempt | Bell | None:
-        """Make the bell's claim again as soon as a job comes. None if none does."""
+        """Make the bell's claim again once a job comes. None unless one comes that is untried."""
         arguments = self._arguments(bell.claim, "last")
         answer = await self._database.call_when_rung(bell.key, "claim_job", *arguments)
         return await self._outcome(bell.claim, *answer)

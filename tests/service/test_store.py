@@ -216,6 +216,21 @@ def test_a_worker_that_has_stopped_listening_or_died_is_given_no_job(url, tmp_pa
     with_store(url, tmp_path / "s", use)
 
 
+def test_workers_that_froze_while_listening_cost_a_job_one_attempt(url, tmp_path):
+    async def use(store):
+        bells = [await claim(store) for _ in range(3)]
+        *others, last = (asyncio.create_task(store.queue.claim_when_rung(bell)) for bell in bells)
+        job_id = await queued_job(store)
+        await (await last).release("crashed")  # as when its lease lapses
+        await store.queue.restore()
+        assert [await other for other in others[::-1]] == [None, None]
+        assert await count_messages(store) == 1
+        job = (await claim(store)).job
+        assert (job.submission.id, job.attempts) == (job_id, 2)
+
+    with_store(url, tmp_path / "s", use)
+
+
 def test_calls_that_share_the_connection_each_get_their_own_answer(url, tmp_path):
     async def use(store):
         job_ids = [await queued_job(store) for _ in range(9)]

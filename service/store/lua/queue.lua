@@ -90,6 +90,9 @@ function operations.claim_job(lane, stream, group, attempt, turn, format, memory
     -- A dead worker's job must not end up behind a long one.
     if lane == 'large' and #operations.list_silent(lane) > 0 then return { 'later', 0, '' } end
     job = first_suitable(lane, format, memory_bytes)
+    -- Redis makes a last claim even for a worker that has frozen or lost power since it sent it.
+    -- So that such workers cannot use up a job's attempts, they get only its first.
+    if job and turn == 'last' and job.attempts > 0 then job = nil end
     if not job and (turn == 'last' or redis.call('ZCARD', keys.lane(lane, 'queued')) > 0) then
       return { 'later', operations.lacks_call(lane, stream, group), '' }
     elseif not job then
