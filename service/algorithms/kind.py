@@ -25,6 +25,9 @@ class ModelKind:
     decode: Callable[[State, Ints], Floats] | None = None
     """Rows in the scaled space, from (n, subspaces) codes that it must check."""
 
+    gives_memberships: bool = False
+    """Whether `predict` gives k values for each row, even if the fit itself stored none."""
+
 
 def _nearest_center(state: State, features: Features) -> dict[str, Floats]:
     from service.core.kmeans.nearest import nearest_centers

@@ -146,7 +146,7 @@ def _dendrogram(model: Model) -> Floats:
 
 def _limit_size(model: Model, rows: int, remedy: str) -> None:
     per_row = len(model.preparation.offset)
-    if model.has("memberships"):
+    if kind_of(model).gives_memberships:
         per_row += model.header.members["k"]
     if rows * per_row > MOST_PREDICTED_VALUES:
         raise ProblemError(

@@ -13,6 +13,7 @@ from service.algorithms.steps.running import run
 from service.algorithms.warmup import run_on_matrix, trial_data
 from service.core.runtime import parallel
 from service.tables.parsing.inline import matrix_table
+from tests.algorithms.jobs import predict
 
 # Each needs 100 MB or more, beside which the estimates' fixed allowances are small.
 LARGE_JOBS = [
@@ -61,6 +62,19 @@ def test_the_estimate_is_between_the_peak_and_twice_it(name, trial, tmp_path):
         field: run_on_matrix(CATALOG["kmeans"], {"k": 3, "effort": "fast"}, x)
         for field in parameters.source_jobs()
     }
+    check_estimate(spec, parameters, x, sources, tmp_path)
+
+
+def test_assign_counts_memberships_that_its_source_did_not_store(tmp_path):
+    x = trial_data(Trial({}, 200_000, 2))
+    groups = np.column_stack([x[:1200], np.arange(1200) % 40])
+    source = run_on_matrix(CATALOG["mvn"], {"group_column": "x3"}, groups)
+    parameters = CATALOG["assign"].parameters(dataset_id="large", job_id="source")
+    predict(source, groups[:9])  # The compiler's memory is not the job's.
+    check_estimate(CATALOG["assign"], parameters, x, {"job_id": source}, tmp_path)
+
+
+def check_estimate(spec, parameters, x, sources, tmp_path):
     table, limits = matrix_table(x), Limits(sys.maxsize)
     estimate = admit(spec, parameters, table.summary, sources, limits).memory_bytes
 

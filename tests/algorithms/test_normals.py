@@ -179,6 +179,13 @@ def test_normals_for_a_jobs_clusters_keep_its_numbers():
     np.testing.assert_allclose(model.array("centers"), source.array("centers"))
 
 
+def test_predict_bounds_the_memberships_of_many_groups():
+    x = np.column_stack([np.random.default_rng(0).random(2000), np.arange(2000) % 500])
+    model = run("mvn", x, group_column="x2")
+    with pytest.raises(ProblemError, match="at most 33,487 rows"):
+        predict(model, np.zeros((34_000, 2)))
+
+
 def test_a_group_of_one_row_does_not_claim_the_others():
     x = np.column_stack([IRIS, np.where(np.arange(150) == 60, 9, SPECIES)])
     model = run("mvn", x, group_column="x5")

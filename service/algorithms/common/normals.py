@@ -43,7 +43,9 @@ def place_rows(state: State, features: Features) -> "Placement":
     return place(features.x, columns, stored.repadded(len(columns)))
 
 
-MIXTURE = ModelKind("mixture", lambda state, features: place_rows(state, features)._asdict())
+MIXTURE = ModelKind(
+    "mixture", lambda state, features: place_rows(state, features)._asdict(), gives_memberships=True
+)
 """A row belongs to the component under which it is likeliest, weights included."""
 
 

@@ -52,10 +52,10 @@ def check(shape: Shape, parameters: AssignParameters) -> AssignParameters:
     return parameters.model_copy(update={"scale": fixed["scale"], "missing": fixed["missing"]})
 
 
-def estimate(shape: Shape, _: AssignParameters) -> Estimate:
+def estimate(kinds: Mapping[str, ModelKind], shape: Shape, _: AssignParameters) -> Estimate:
     source = shape.sources["job_id"]
     k = source.header.members.get("k", 1)
-    per_row = 16 + (24 * k if source.has("memberships") else 0)
+    per_row = 16 + (24 * k if kinds[kind_name(source)].gives_memberships else 0)
     if source.has("codes"):
         per_row += 8 * source.header.arrays["codes"]["shape"][1]
     return Estimate(
@@ -184,7 +184,7 @@ def spec_for(kinds: Mapping[str, ModelKind]) -> Spec[AssignParameters]:
         examples={"new_rows": {"job_id": "JOB_ID", "data": [[1.0, 1.5], [8.5, 9.0]]}},
         trials=(Trial({"job_id": "source"}),),
         check=check,
-        estimate=estimate,
+        estimate=partial(estimate, kinds),
         fit=partial(fit, kinds),
         reuses_preparation=True,
     )

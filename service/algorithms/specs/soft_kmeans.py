@@ -66,7 +66,7 @@ def _predict(state: State, features: Features) -> dict[str, Floats]:
     return {"labels": placed.labels, "distances": distances, "memberships": placed.memberships}
 
 
-SOFT_CENTERS = ModelKind("soft_centers", _predict)
+SOFT_CENTERS = ModelKind("soft_centers", _predict, gives_memberships=True)
 
 SPEC = Spec(
     name="soft-kmeans",
