@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.panels import PANEL, fill_tile, padded, to_panels
 from service.core.distance.space import Space
 from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import lean_kernel
 
 _TILE_VALUES = 2**17

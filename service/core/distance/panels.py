@@ -5,11 +5,9 @@ holds the same column of all of them. Distances come from direct differences, su
 order. So they suffer no cancellation, and a pair gives the same bits wherever it is computed.
 """
 
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from service.core.arrays import Floats
 from service.core.distance.powers import power
@@ -26,12 +24,12 @@ from service.core.distance.space import (
     Space,
 )
 from service.core.runtime import simd
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 from service.core.runtime.simd import load_wide, splat_wide
 
 PANEL = simd.WIDE_LANES
 _LANES = simd.FLOAT64_LANES
-_CACHE_LINE = 64
 _CACHED_COLUMNS = 80  # This many columns of a panel stay in the first-level cache.
 _COUNTER_BASE = 2.0**52  # See `simd.add_common_bits`.
 
@@ -39,14 +37,6 @@ _COUNTER_BASE = 2.0**52  # See `simd.add_common_bits`.
 def padded(count: int) -> int:
     """`count`, rounded up to whole panels."""
     return -(-count // PANEL) * PANEL
-
-
-def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Floats:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    memory = np.empty(size + _CACHE_LINE // 4, dtype)
-    skip = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
-    return memory[skip : skip + size].reshape(shape)
 
 
 def to_panels(rows: Floats) -> Floats:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.panels import PANEL, fill_tile, padded, to_panels
 from service.core.distance.products import Need, products_of, to_distances
 from service.core.distance.space import WIDE_COLUMNS, Space
+from service.core.runtime.alignment import aligned_empty
 
 _FEW_ROWS, _LITTLE_WORK = 256, 2**25  # Together, done before a second thread is awake.
 

@@ -14,10 +14,11 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.matrices import condensed_matrix
 from service.core.distance.nearest import distance_sums
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, set_slot
+from service.core.distance.panels import PANEL, fill_tile, padded, set_slot
 from service.core.distance.space import MINKOWSKI, Space, given_space
 from service.core.divisive.sizes import diana_keeps_matrix
 from service.core.progress import Progress, stage, unwatched
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import kernel, lean_kernel
 from service.core.trees.dendrogram import from_merges
 

@@ -10,7 +10,14 @@ from service.core.arrays import Floats
 _LINE_BYTES = 64
 
 
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Floats:
+    """Like `numpy.empty`."""
+    space = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % _LINE_BYTES)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """Like `numpy.zeros`."""
-    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, space, -space.ctypes.data % _LINE_BYTES)
+    array = aligned_empty(*shape, dtype=dtype)
+    array.fill(0)
+    return array

@@ -8,10 +8,11 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.clusters import cluster_means, distances_from
 from service.core.distance.nearest import block_rows, distance_sums, tiles_between
-from service.core.distance.panels import aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.panels import fill_tile, padded, to_panels
 from service.core.distance.space import EUCLIDEAN, SQUARED, Space, coordinate_space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import lean_kernel
 from service.core.scores.cluster_sums import cluster_sums
 from service.core.scores.sampling import MOST_SUMS

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.panels import PANEL, aligned_empty
+from service.core.distance.panels import PANEL
 from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.spatial import kdtree
 

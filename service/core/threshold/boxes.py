@@ -15,9 +15,10 @@ import numpy as np
 
 from service.core.arrays import Bools, Floats, Ints
 from service.core.distance import space as codes
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, set_slot
+from service.core.distance.panels import PANEL, fill_tile, set_slot
 from service.core.distance.space import Space
 from service.core.runtime import simd
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import inline_kernel, kernel
 from service.core.spatial import kdtree
 from service.core.spatial.kdtree import KdTree, first_leaf, squared_gap

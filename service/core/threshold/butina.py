@@ -8,10 +8,11 @@ import numpy as np
 from service.core.arrays import Bools, Floats, Ints
 from service.core.distance.matrices import each_upper_strip
 from service.core.distance.nearest import block_rows
-from service.core.distance.panels import aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.panels import fill_tile, padded, to_panels
 from service.core.distance.space import EUCLIDEAN, Space
 from service.core.progress import Progress, stage, unwatched
 from service.core.runtime import parallel
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import kernel, lean_kernel
 from service.core.threshold.neighbors import Sweep, inclusive
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.distance.panels import PANEL, aligned_empty, fill_tile, padded, to_panels
+from service.core.distance.panels import PANEL, fill_tile, padded, to_panels
 from service.core.distance.space import MINKOWSKI, Space
 from service.core.progress import Progress
 from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_empty
 from service.core.runtime.compiler import lean_kernel
 from service.core.trees.merges import Merges, empty_merges
 
