@@ -62,7 +62,7 @@ class ModelFile(Mapping[str, Floats]):
         file: Any = safe_open(path, "numpy")
         self._file, metadata = file, file.metadata()
         require_known_format(int(metadata["format"]), "result")
-        self._text: str | None = metadata.get(_HEADER)  # The header may also be there.
+        self._text: str | None = metadata.get(_HEADER)  # where format 1 has it
         self._names = {name: name for name in file.offset_keys() if name != _HEADER} | {
             key.removeprefix(_ALIAS): metadata[key] for key in metadata if key.startswith(_ALIAS)
         }

@@ -2,7 +2,7 @@
 
 from service.contract.problem import ProblemError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def require_known_format(found: int, what: str) -> None:
