@@ -2,9 +2,7 @@
 
 from typing import Annotated, TypeAlias
 
-from fastapi import Header, Path, Query
-
-IDEMPOTENCY_KEY = "Idempotency-Key"
+from fastapi import Path, Query
 
 JobId: TypeAlias = Annotated[str, Path(description="The job's `id`.")]
 Wait: TypeAlias = Annotated[
@@ -20,15 +18,6 @@ Arrays: TypeAlias = Annotated[
     bool,
     Query(
         description="`false` leaves the arrays out of the result. `result.arrays` has their URLs."
-    ),
-]
-IdempotencyKey: TypeAlias = Annotated[
-    str | None,
-    Header(
-        alias=IDEMPOTENCY_KEY,
-        min_length=1,
-        max_length=255,
-        description="Sending the same request with the same key returns the same job.",
     ),
 ]
 Limit: TypeAlias = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]

@@ -159,8 +159,8 @@ class Call:
         return await self.services.model(await self.job(job_id))
 
 
-async def this_call(request: Request) -> Call:
+async def _call(request: Request) -> Call:
     return Call(request, request.scope["tenant"], request.app.state.services)
 
 
-ThisCall: TypeAlias = Annotated[Call, Depends(this_call)]
+ThisCall: TypeAlias = Annotated[Call, Depends(_call)]

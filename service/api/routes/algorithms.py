@@ -1,52 +1,22 @@
 """One route for each algorithm of the catalog."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from fastapi import APIRouter, Header, Response
 
 from service.algorithms.catalog import CATALOG
 from service.algorithms.spec import Spec
 from service.api.answers import job_response, job_url
-from service.api.arguments import IDEMPOTENCY_KEY, Arrays, IdempotencyKey, Wait
+from service.api.arguments import Arrays, Wait
 from service.api.bodies import read_json
 from service.api.openapi import json_body
-from service.api.services import ThisCall, this_call
+from service.api.services import ThisCall
 from service.api.submission import submit
 from service.api.waiting import read_when_ended, until_ended
 from service.contract.job import Job
 from service.store.records import new_id
 
-
-class _Arguments(BaseModel):
-    """Those of `submit_job`."""
-
-    wait: Wait = 0
-    arrays: Arrays = True
-    idempotency_key: IdempotencyKey = None
-
-
-class _QuickRoute(APIRoute):
-    """Reads valid arguments in one step. FastAPI's way takes a twentieth of a small job's time."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        refuse = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            key = {IDEMPOTENCY_KEY: request.headers.get(IDEMPOTENCY_KEY)}
-            try:
-                arguments = _Arguments.model_validate(dict(request.query_params) | key)
-            except ValidationError:
-                return await refuse(request)
-            response: Response = await self.endpoint(await this_call(request), **vars(arguments))
-            return response
-
-        return handle
-
-
-router = APIRouter(tags=["algorithms"], route_class=_QuickRoute)
+router = APIRouter(tags=["algorithms"])
 
 _LOCATION = {"Location": {"description": "The job's URL.", "schema": {"type": "string"}}}
 
@@ -68,7 +38,15 @@ def _add_route(spec: Spec[Any]) -> None:
         call: ThisCall,
         wait: Wait = 0,
         arrays: Arrays = True,
-        idempotency_key: IdempotencyKey = None,
+        idempotency_key: Annotated[
+            str | None,
+            Header(
+                alias="Idempotency-Key",
+                min_length=1,
+                max_length=255,
+                description="Sending the same request with the same key returns the same job.",
+            ),
+        ] = None,
     ) -> Response:
         parameters, is_small = await read_json(call, spec.parameters)
         job_id = new_id()
