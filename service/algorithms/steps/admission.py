@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from service.algorithms.model import Model
 from service.algorithms.spec import Estimate, Shape, Spec, no_centers
 from service.contract.base import Notice
-from service.contract.dataset import ColumnArrays, TableSummary
+from service.contract.dataset import TableSummary
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
 from service.tables.features.memory import IN_MEMORY_BYTES
-from service.tables.features.plan import Encoding, FeaturePlan, plan_features
+from service.tables.features.plan import FeaturePlan, plan_features
 from service.tables.limits import MAX_COLUMNS
 
 _INHERITED_FIELDS = (*PREPARATION_FIELDS, "metric", "p")
@@ -23,8 +22,6 @@ _FINISHING_BYTES_PER_ROW = 20
 _SPREADING_BYTES_PER_ROW = 8  # to put results back among rows that were dropped
 _FEATURES_SHARE = 1 / 4  # of a job's memory may hold its features, to spare them a scratch file
 _PREPARING_SECONDS_PER_BYTE = 5e-9
-
-_last_plans: WeakKeyDictionary[ColumnArrays, tuple[list[Any], FeaturePlan]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +62,12 @@ def admit(
         copy_bytes = preparation.copy_bytes(summary)
     else:
         parameters = _inherit(parameters, sources)
-        plan = _plan(summary, parameters, spec.encoding(summary, parameters), limits.max_columns)
-        shape = Shape(summary.rows, plan.width, plan.itemsize, plan.encoding, summary, sources)
+        encoding = spec.encoding(summary, parameters)
+        side_columns = _side_columns(parameters)
+        plan = plan_features(
+            summary, parameters, encoding, side_columns, max_columns=limits.max_columns
+        )
+        shape = Shape(summary.rows, plan.width, plan.itemsize, encoding, summary, sources)
         preparing_bytes, copy_bytes = plan.memory_bytes, plan.copy_bytes
     shape = replace(shape, memory_limit=limits.memory_bytes)
     _check_matching(spec, shape)
@@ -90,19 +91,6 @@ def admit(
     if spec.ignores_units(parameters) or getattr(parameters, "metric", None) == "mahalanobis":
         warnings = [warning for warning in warnings if warning.code != "dominant_column"]
     return Admission(parameters, memory_bytes, seconds, warnings, shape, plan, holds_features)
-
-
-def _plan(
-    summary: TableSummary, parameters: JobParameters, encoding: Encoding, max_columns: int
-) -> FeaturePlan:
-    """Jobs come in runs on one table, and most prepare it alike, so its last plan is kept."""
-    side_columns = _side_columns(parameters)
-    choices = [getattr(parameters, name) for name in PREPARATION_FIELDS]
-    settings = [*choices, encoding, side_columns, max_columns]
-    if (last := _last_plans.get(summary.arrays)) is None or last[0] != settings:
-        plan = plan_features(summary, parameters, encoding, side_columns, max_columns=max_columns)
-        last = _last_plans[summary.arrays] = settings, plan
-    return last[1]
 
 
 def _peak_of_steps(
