@@ -255,9 +255,8 @@ class Table:
 def _number_codes(values: Array, column: Column) -> tuple[Array, Array]:
     """Each value's place among the distinct ones, -1 for a gap, and those in order."""
     low, span = column.min or 0.0, (column.max or 0.0) - (column.min or 0.0)
-    if (
-        column.whole and not column.missing and span < min(len(values), 2**30)
-    ):  # Counting spares a sort.
+    # Counting spares a sort.
+    if column.whole and not column.missing and span < min(len(values), 2**30):
         steps = np.empty(len(values), np.int32)
         is_used = np.zeros(int(span) + 1, bool)
 

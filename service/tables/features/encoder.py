@@ -114,14 +114,14 @@ class Encoder:
         is_whole = not self._computed and self._runs == [(0, 0, matrix.shape[1])]
         return is_whole and matrix.dtype == dtype and not self._has_new_markers
 
-    def block(self, rows: slice | Array, count: int, dtype: np.dtype[np.generic]) -> Array:
+    def block(self, rows: _Rows, count: int, dtype: np.dtype[np.generic]) -> Array:
         """The features of `count` rows, not to be written to."""
         if isinstance(rows, slice) and self.is_stored_as(dtype):
             return self.table.matrix[rows]
         self.write(rows, block := np.empty((count, self.width), dtype))
         return block
 
-    def write(self, rows: slice | Array, block: Array) -> None:
+    def write(self, rows: _Rows, block: Array) -> None:
         """Put the features of some rows into `block`."""
         matrix = self.table.matrix
         if not isinstance(rows, slice) and self.is_stored_as(block.dtype):
