@@ -1,5 +1,7 @@
 """kmedoids, threshold and evaluate, from request to prediction."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -7,9 +9,12 @@ from sklearn import metrics
 from sklearn.datasets import load_iris
 
 from service.algorithms import usage
+from service.algorithms.specs import kmedoids
+from service.algorithms.warmup import run_on_matrix, trial_data
 from service.contract.dataset import ReadOptions
 from service.contract.parameters import InlineRows
 from service.contract.problem import ProblemError
+from service.core.medoids import search
 from service.tables.parsing.ingest import ingest_file
 from service.tables.table import Table
 from tests.algorithms.jobs import run_on_table
@@ -258,3 +263,10 @@ def test_a_sampled_silhouette_keeps_a_tiny_cluster_and_says_so():
     assert (model.array("silhouettes")[-3:] > 0.95).all()
     assert scores(model)["silhouette"] == pytest.approx(0.87, abs=0.02)
     assert scores(model)["min_variance"] == pytest.approx(scores(model)["sse"], rel=0.1)
+
+
+def test_a_trial_of_kmedoids_compiles_the_relaxation(monkeypatch):
+    monkeypatch.setattr(search, "relax", relax := Mock(wraps=search.relax))
+    for trial in kmedoids.SPEC.trials:
+        run_on_matrix(kmedoids.SPEC, dict(trial.parameters), trial_data(trial))
+    assert relax.called

@@ -89,6 +89,7 @@ SPEC = Spec(
     },
     trials=(
         Trial({"k": 3}),
+        Trial({"k": 12}),
         Trial({"k": 3, "metric": "mahalanobis", "sample_size": 50}),
         Trial({"k": 3, "metric": "cosine"}, rows=300, width=128),
         Trial({"k": 3, "metric": "shared_fraction"}, width=70, cells="bits"),
