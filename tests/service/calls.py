@@ -1,8 +1,10 @@
 """Requests and checks that the service's tests share."""
 
+import os
 import socket
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
@@ -62,7 +64,8 @@ def problem(response, status, code):
 
 def stored(storage):
     """Every file that belongs to a tenant or lies in scratch space."""
-    files = (path for path in storage.rglob("*") if path.is_file())
+    # Unlike `rglob`, `walk` passes over a folder that is deleted meanwhile.
+    files = (Path(folder, name) for folder, _, names in os.walk(storage) for name in names)
     return {path for path in files if path.suffix != ".lock" and path.name != "storage-id"}
 
 

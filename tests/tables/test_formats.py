@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from service.contract.problem import ProblemError
+from service.contract.stored import FORMAT
 from service.tables.blocks import SHARE
 from service.tables.export import rows_csv
 from service.tables.table import Table
@@ -299,7 +300,8 @@ def test_a_newer_stored_format_is_refused(upload, tmp_path):
     upload("a\n1\n2\n").save(tmp_path)
     assert Table.open(tmp_path).texts("a") == ["1", "2"]
     path = tmp_path / "table.bin"
-    path.write_bytes(path.read_bytes().replace(b'{"version":1', b'{"version":2'))
+    current, newer = (b'{"version":%d' % version for version in (FORMAT, FORMAT + 1))
+    path.write_bytes(path.read_bytes().replace(current, newer))
     with pytest.raises(ProblemError, match="Upgrade the service"):
         Table.open(tmp_path)
 
