@@ -79,7 +79,12 @@ def is_dead(process):
 
 def test_a_job_survives_its_compute_process(site):
     url, children = caught_running(site)
+    # Both die at once for the worker, or it might hand the job to the second just before its end.
+    worker = [psutil.Process(site.workers[0].pid)]
+    send(SIGSTOP, worker)
     send(SIGKILL, children)
+    eventually(lambda: all(map(is_dead, children)))
+    send(SIGCONT, worker)
     assert_right(ended(site.client, url), attempts=2)
 
 
