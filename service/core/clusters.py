@@ -1,16 +1,15 @@
 """Facts about a labelling, whichever method made it. Rows labelled -1 are in no cluster."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from service.core.arrays import Floats, Ints
 from service.core.distance.pair import LANES, squared_distance
 from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import lean_kernel
 
 Outcome = TypeVar("Outcome")
@@ -45,7 +44,7 @@ def count_clusters(labels: Ints, k: int | None = None, weights: Floats | None = 
         k = int(labels.max(initial=-1)) + 1
 
     def count(start: int, stop: int) -> Ints:
-        counted = private_full((2, k), 0, np.int64)
+        counted = aligned_full((2, k), 0, np.int64)
         counted[1] = len(labels)
         _count(labels, start, stop, counted[0], counted[1])
         return counted
@@ -62,12 +61,6 @@ def map_labels(total_up: Callable[[int, int], Outcome], rows: int, k: int) -> li
     """Share out a pass over labels that keeps totals for `k` clusters. Has at least one block."""
     block_rows = max(_BLOCK_VALUES, _ROWS_PER_TOTAL * k)
     return parallel.map_blocks(total_up, rows, block_rows, _MOST_BLOCKS) or [total_up(0, 0)]
-
-
-def private_full(shape: tuple[int, ...], value: float, dtype: DTypeLike = np.float64) -> Floats:
-    """Like `np.full`, but sharing no cache line with an array that another thread writes."""
-    margin = 16
-    return np.full(math.prod(shape) + 2 * margin, value, dtype)[margin:-margin].reshape(shape)
 
 
 def cluster_means(x: Floats, labels: Ints, k: int) -> Floats:
@@ -87,16 +80,14 @@ def means_while_labelling(
     d = x.shape[1]
 
     def add_up(start: int, stop: int) -> Floats:
-        totals = private_full((k, 2 * d + 1), 0.0)
+        totals = aligned_full((k, 2 * d + 1), 0.0)
         for first in range(start, stop, piece_rows):
             last = min(first + piece_rows, stop)
             _add_rows(x[first:last], label_piece(first, last), totals)
         return totals
 
     blocks = min(_MOST_BLOCKS, max(2, _MOST_TOTALS // (k * 2 * d + 1) // 2 * 2))
-    totals, *others = parallel.map_blocks(add_up, len(x), piece_rows, blocks) or [add_up(0, 0)]
-    for more in others:
-        totals += more
+    totals = parallel.sum_blocks(add_up, len(x), piece_rows, blocks)
     with np.errstate(invalid="ignore"):
         means: Floats = totals[:, :d] / (totals[:, d, None] - totals[:, d + 1 :])
     return means

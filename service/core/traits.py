@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Ints
-from service.core.clusters import map_labels, private_full
+from service.core.clusters import map_labels
 from service.core.runtime import parallel
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import lean_kernel
 
 _SAMPLE_VALUES = 2**16
@@ -35,7 +36,7 @@ def summarize_distances(
     distances = np.zeros(len(labels)) if distances is None else np.asarray(distances, np.float64)
 
     def rank(start: int, stop: int) -> tuple[Floats, Ints, Floats]:
-        squares = private_full((len(chosen),), 0.0)
+        squares = aligned_full((len(chosen),), 0.0)
         nearest, least = np.full((len(chosen), count), -1), np.full((len(chosen), count), np.nan)
         _rank_rows(labels, distances, start, stop, slots, squares, nearest, least)
         return squares, nearest, least
@@ -82,8 +83,7 @@ def _variance_within(x: Floats, labels: Ints, means: Floats) -> Floats:
         _add_squares(x, labels, start, stop, step, means, totals[0], totals[1])
         return totals
 
-    totals = parallel.map_blocks(add_up, n // step, _BLOCK_VALUES // d + 1)
-    squares, counts = sum(totals, np.zeros((2, d)))
+    squares, counts = parallel.sum_blocks(add_up, n // step, _BLOCK_VALUES // d + 1)
     variance: Floats = squares / np.maximum(counts, 1)
     return variance
 

@@ -7,8 +7,8 @@ import pytest
 from service.contract.dataset import ReadOptions
 from service.contract.parameters import JobParameters
 from service.contract.problem import ProblemError
+from service.tables.features.fitting import prepare
 from service.tables.features.plan import plan_features
-from service.tables.features.preparation import prepare
 from service.tables.parsing.ingest import ingest_file
 from service.tables.table import Table
 

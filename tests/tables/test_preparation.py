@@ -11,7 +11,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import MinMaxScaler, RobustScaler
 
 from service.contract.parameters import InlineRows
-from service.tables.features.preparation import Preparation, prepare
+from service.tables.features.fitting import prepare
+from service.tables.features.preparation import Preparation
 from service.tables.parsing.inline import inline_table, matrix_table
 from service.tables.table import Table
 

@@ -17,7 +17,7 @@ from service.contract.problem import ProblemError
 from service.core.arrays import Ints
 from service.core.errors import UnusableDataError
 from service.core.progress import Progress, stage, unwatched
-from service.tables.features.preparation import prepare
+from service.tables.features.fitting import prepare
 from service.tables.table import Table
 
 

@@ -8,6 +8,7 @@ far the rows lie from the origin.
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.vector_pairs import add_pair, add_scaled, store_pair
 
 LANES = simd.FLOAT64_LANES
 PANEL = 2 * LANES
@@ -21,20 +22,6 @@ _LINE_BYTES = 64
 def padded_width(columns: int) -> int:
     """The width of a tile for that many columns."""
     return -(-columns // PANEL) * PANEL
-
-
-@inline_kernel
-def store_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
-    """Write a panel's two vectors to an array, starting at a flat index."""
-    simd.store(array, index, low)
-    simd.store(array, index + LANES, high)
-
-
-@inline_kernel
-def add_pair(array: Floats, index: int, low: Floats, high: Floats) -> None:
-    """Add a panel's two vectors to an array, starting at a flat index."""
-    simd.store(array, index, simd.load(array, index) + low)
-    simd.store(array, index + LANES, simd.load(array, index + LANES) + high)
 
 
 @lean_kernel
@@ -141,12 +128,3 @@ def _add_block(
     add_pair(scatters, place + width, b0, b1)
     add_pair(scatters, place + 2 * width, c0, c1)
     add_pair(scatters, place + 3 * width, d0, d1)
-
-
-@inline_kernel
-def add_scaled(
-    factors: Floats, index: int, low: Floats, high: Floats, sum_low: Floats, sum_high: Floats
-) -> tuple[Floats, Floats]:
-    """Add a pair of vectors, times the factor at a flat index, to a pair of sums."""
-    factor = simd.load_splat(factors, index)
-    return simd.multiply_add(factor, low, sum_low), simd.multiply_add(factor, high, sum_high)

@@ -149,8 +149,7 @@ class Splitter:
             return sums
 
         block_rows = max(BLOCK_VALUES // width, 16 * k)
-        sums = sum(parallel.map_blocks(route_block, len(rows), block_rows, max_blocks=1024))
-        assert isinstance(sums, np.ndarray)
+        sums = parallel.sum_blocks(route_block, len(rows), block_rows, max_blocks=1024)
         sizes = sums[:, _COUNT].astype(np.int64)
         spare, distances = self._spare[start:stop], self._distances[start:stop]
         _sort_by_side(rows, unsorted, sides, sizes.cumsum() - sizes, spare, distances)

@@ -6,9 +6,10 @@ lose no accuracy. Lanes past the last row hold stale values, and their results a
 """
 
 from service.core.arrays import Floats
-from service.core.covariance.tiles import LANES, PANEL, add_pair, add_scaled, store_pair
+from service.core.covariance.tiles import LANES, PANEL
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.vector_pairs import add_pair, add_scaled, store_pair
 
 STRIP = 2 * PANEL
 

@@ -134,9 +134,10 @@ def determinant_sample_size(d: int, k: int) -> int:
 def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     """Roughly how long a fit takes on one core."""
     budget = BUDGETS.get(effort)
-    searching = (
-        budget.search_work(n, d, k) + budget.chains * budget.swap_allowance / 2 if budget else 0
-    )
+    searching = 0.0
+    if budget:
+        searching = budget.search_work(n, d, k) + budget.chains * budget.swap_allowance / 2
+        searching *= 1 + budget.retries * budget.may_retry(n, d, k)
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 

@@ -8,7 +8,7 @@ from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import LANES
 from service.core.kmeans.budgets import pass_work
 from service.core.runtime import parallel, simd
-from service.core.runtime.alignment import aligned_zeros
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 _BLOCK_WORK = 150_000
@@ -119,17 +119,14 @@ class Totals:
         """Let `add(start, stop, sums)` fill in sums for each block of rows, and add those up."""
 
         def add_block(start: int, stop: int) -> Floats:
-            sums = aligned_zeros(self._sums.shape, np.float64)
+            sums = aligned_full(self._sums.shape, 0)
             add(start, stop, sums)
             return sums
 
         # Each block has its own sums, so it must hold many more rows than there are clusters.
         n, k = len(self.x), len(self._sums)
         blocks = min(_MOST_BLOCKS, int(work / _BLOCK_WORK), n // (32 * k) + 2)
-        total, *others = parallel.map_blocks(add_block, n, multiple, max(1, blocks // 2 * 2))
-        for other in others:
-            total += other
-        return total
+        return parallel.sum_blocks(add_block, n, multiple, max(1, blocks // 2 * 2))
 
 
 @inline_kernel

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.covariance.tiles import add_scaled, store_pair
 from service.core.distance.pair import squared_distance
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel
+from service.core.runtime.vector_pairs import add_scaled, store_pair
 
 WORD = 64
 """Row r is bit r % WORD of word r // WORD."""

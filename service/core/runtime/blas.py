@@ -26,7 +26,4 @@ def inner_products(
         block = block if scale is None else block * scale[start:stop]
         return np.asarray(block @ block.T)
 
-    total, *others = parallel.map_blocks(multiply, rows.shape[1], _BLOCK, _MOST_PARTIAL_SUMS)
-    for other in others:
-        total += other
-    return total
+    return parallel.sum_blocks(multiply, rows.shape[1], _BLOCK, _MOST_PARTIAL_SUMS)

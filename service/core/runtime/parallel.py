@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from service.core.arrays import Floats
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -85,3 +87,13 @@ def map_blocks(
     """
     size = min_size * max(1, -(-count // (min_size * max_blocks)))
     return map_items(lambda start: work(start, min(start + size, count)), range(0, count, size))
+
+
+def sum_blocks(
+    work: Callable[[int, int], Floats], count: int, min_size: int, max_blocks: int = 64
+) -> Floats:
+    """Add up the new arrays that `map_blocks` gives, in order. No items make one empty block."""
+    total, *others = map_blocks(work, count, min_size, max_blocks) or [work(0, 0)]
+    for other in others:
+        total += other
+    return total

@@ -12,7 +12,7 @@ import numpy as np
 from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.runtime import parallel, simd
-from service.core.runtime.alignment import aligned_empty
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.spatial import kdtree
 
@@ -70,8 +70,8 @@ def build(points: Points, tree: kdtree.KdTree) -> Screen:
     screen = Screen(
         points=points,
         origin=origin,
-        panels=aligned_nans((leaves * panels_per_leaf, width + 2, PANEL), dtype),
-        boxes=aligned_nans((len(tree.starts), 2, _whole_vectors(width + 2, dtype)), dtype),
+        panels=aligned_full((leaves * panels_per_leaf, width + 2, PANEL), np.nan, dtype),
+        boxes=aligned_full((len(tree.starts), 2, _whole_vectors(width + 2, dtype)), np.nan, dtype),
         axes=np.argmax(tree.upper - tree.lower, axis=1).astype(np.int32),
         counts=counts,
         members=tree.starts[-leaves:, None] + np.arange(panels_per_leaf * PANEL, dtype=np.int32),
@@ -103,13 +103,6 @@ def _rounding(points: Points, lower: Floats, upper: Floats) -> tuple[Floats, Any
 def _whole_vectors(count: int, dtype: Any) -> int:
     lanes: int = simd.VECTOR_BYTES // np.dtype(dtype).itemsize
     return -(-count // lanes) * lanes
-
-
-def aligned_nans(shape: tuple[int, ...], dtype: Any) -> Floats:
-    """An array of whole vectors that starts on a cache line."""
-    array = aligned_empty(*shape, dtype=dtype)
-    array.fill(np.nan)
-    return array
 
 
 @spliced_kernel

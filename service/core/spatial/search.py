@@ -12,10 +12,11 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.progress import Progress, unwatched
 from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import lean_kernel, spliced_kernel
 from service.core.runtime.simd import load_wide, mask_bits, splat_wide
 from service.core.spatial.kdtree import LANES, STACK_SIZE
-from service.core.spatial.screen import Points, Screen, aligned_nans, leaf_node
+from service.core.spatial.screen import Points, Screen, leaf_node
 from service.core.tally import tally
 
 # Costs that agree to this share count as tied. Without it, a search from far enough away would
@@ -55,7 +56,7 @@ class Packet(NamedTuple):
 def new_packet(screen: Screen, lower_tags_only: bool = False) -> Packet:
     """Working space for `search` on this screen."""
     dtype, width = screen.panels.dtype, len(screen.origin)
-    vectors = aligned_nans((width + _HOME + 1 + PANEL, PANEL), dtype)
+    vectors = aligned_full((width + _HOME + 1 + PANEL, PANEL), np.nan, dtype)
     return Packet(
         lower_tags_only=lower_tags_only,
         margin=1 + (width + 8) * float(np.finfo(dtype).eps - np.finfo(float).eps) - _TIED,

@@ -1,56 +1,28 @@
-"""From a table to the matrix that an algorithm sees, and the same again for new rows.
+"""From a table to the matrix that an algorithm sees: encode, drop rows, fill gaps, scale."""
 
-The steps are: encode, drop rows, fill gaps, scale. Fitting learns each step from the outcome of
-those before it, and then transforms its rows like any others, so a row always gives the same bits.
-"""
-
-import math
-import mmap
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
 from service.contract.base import Notice
 from service.contract.dataset import TableSummary
-from service.contract.parameters import MissingPolicy, Scale
+from service.contract.parameters import MissingPolicy
 from service.contract.problem import ProblemError
-from service.tables.blocks import (
-    STRIPE_VALUES,
-    Array,
-    map_ahead,
-    require_disk_room,
-    row_blocks,
-    run_ahead,
-)
+from service.tables.blocks import Array
+from service.tables.features.collecting import collect
 from service.tables.features.encoder import Encoder, Recipe
-from service.tables.features.gaps import fill_values, sift_rows
-from service.tables.features.memory import IN_MEMORY_BYTES, held_bytes, is_surely_copied
-from service.tables.features.plan import (
-    LARGEST_FLOAT32,
-    Encoding,
-    FeaturePlan,
-    not_yes_no,
-)
+from service.tables.features.gaps import sift_rows
+from service.tables.features.memory import held_bytes, is_surely_copied
+from service.tables.features.plan import LARGEST_FLOAT32, Encoding, not_yes_no
 from service.tables.messages import quoted
 from service.tables.spelling import Markers
-from service.tables.statistics import (
-    LARGEST,
-    Statistics,
-    column_quantiles,
-    column_statistics,
-    weighted_statistics,
-)
+from service.tables.statistics import LARGEST
 from service.tables.table import Table
 
 _FOLDED_VALUES = 1024
-_BLOCKS_PER_CHECK = 8  # of the room on the disk
-_MOST_NAME_BYTES = 12_000_000  # Escaping may double them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +133,7 @@ class Preparation:
         rows, dropped, warnings = sift_rows(encoder, self.missing, self.encoding, self.id_column)
         x = self.transform(encoder, rows, scratch)
         if self.encoding == "numeric":
-            _check_range(x, self, table, rows)
+            check_range(x, self, table, rows)
         return Features(x, rows, self, warnings + _unseen_notices(encoder, self.id_column), dropped)
 
     def sample(self, table: Table, rows: Array | None) -> Array:
@@ -185,10 +157,10 @@ class Preparation:
 
         if self.encoding == "bits":
             shape = (count, -(-encoder.width // 64))
-            return _collect(pack, shape, np.dtype(np.uint64), encoder.width, scratch)
+            return collect(pack, shape, np.dtype(np.uint64), encoder.width, scratch)
         if encoder.is_stored_as(dtype) and rows is None and fill is None and not self.is_scaled:
             return encoder.table.matrix
-        return _collect(encode, (count, encoder.width), dtype, encoder.width, scratch)
+        return collect(encode, (count, encoder.width), dtype, encoder.width, scratch)
 
     def _fill_and_scale(self, fill: Array | None, block: Array) -> None:
         with np.errstate(over="ignore"):
@@ -226,112 +198,6 @@ class Features:
     """The rest of the table's rows, where there is `rows`."""
 
 
-def prepare(table: Table, plan: FeaturePlan, scratch: Path | None) -> Features:
-    """Carry out a plan. Given a folder `scratch`, large features live in a nameless file there."""
-    levels = {name: table.levels(name) for name in plan.categories}
-    preparation = _unfitted(table, plan, {name: names for name, (_, names) in levels.items()})
-    if plan.encoding == "distances":
-        return Features(table.matrix, None, preparation, [])
-    codes = {name: its_codes for name, (its_codes, _) in levels.items()}
-    encoder = Encoder(preparation.recipe, table, Markers(), codes)
-    rows, dropped, warnings = sift_rows(encoder, plan.missing, plan.encoding, plan.id_column)
-    if rows is not None and not len(rows):
-        raise ProblemError(
-            "missing_values",
-            "No row is left once those with missing values are dropped. Leave the emptiest "
-            "columns out of `columns`, or set `missing` to `mean` or `median`.",
-        )
-    x, weights = preparation.transform(encoder, rows, scratch), _frequencies(table, plan, rows)
-    if plan.missing in ("mean", "median") and plan.encoding != "bits":
-        statistics = _statistics(x, table, weights)
-        fill = fill_values(x, statistics, plan.missing, encoder, preparation.categorical, weights)
-        preparation = replace(preparation, fill=fill)
-        if encoder.has_gaps:
-            del x  # so that two copies are never held
-            x = preparation.transform(encoder, rows, scratch)
-    if plan.scale != "none":
-        offset, scale = _fit_scaling(x, _statistics(x, table, weights), plan.scale, weights)
-        preparation = replace(preparation, offset=offset, scale=scale)
-        del x
-        x = preparation.transform(encoder, rows, scratch)
-        if plan.scale == "robust":
-            _check_range(x, preparation, table, rows)
-    return Features(x, rows, preparation, warnings, dropped)
-
-
-def _statistics(x: Array, table: Table, weights: Array | None) -> Statistics:
-    plain = table.statistics if x is table.matrix else column_statistics(x)
-    return plain if weights is None else weighted_statistics(x, plain, weights)
-
-
-def _frequencies(table: Table, plan: FeaturePlan, rows: Array | None) -> Array | None:
-    """How many copies each row counts as. Fractional weights are brought to a mean of 1.
-
-    Invalid weights are ignored here: the algorithm that takes them refuses them.
-    """
-    if plan.weight_column is None:
-        return None
-    weights = table.numbers(plan.weight_column)[slice(None) if rows is None else rows]
-    if not (weights.min() >= 0 and 0 < weights.max() < LARGEST):
-        return None
-    return weights / weights[weights > 0].mean() if (weights % 1).any() else weights
-
-
-def _unfitted(table: Table, plan: FeaturePlan, categories: dict[str, list[str]]) -> Preparation:
-    arrays = table.summary.arrays
-    positions = arrays.find(plan.columns)
-    special = table.summary.special_columns(positions)
-    point, comma = arrays.has_point[positions].any(), arrays.has_comma[positions].any()
-    in_feature_order = len(positions) == len(arrays.names) and (
-        table.named or plan.columns == arrays.names
-    )
-    recipe = Recipe(
-        columns=plan.columns,
-        one_hot=plan.encoding != "mixed",
-        sizes={
-            column.name: column.size
-            for column in special
-            if column.size and (column.type == "vector" or column.name in plan.fingerprints)
-        },
-        categories=categories,
-        ordinals=plan.ordinals,
-        fingerprints=plan.fingerprints,
-        decimal=None if point == comma else "." if point else ",",
-        units={column.name: column.unit for column in special if column.unit},
-        optional=arrays.names_at(positions[arrays.missing[positions] > 0]),
-        table_width=len(arrays.names),
-        positions=None if in_feature_order else positions.tolist(),
-    )
-    _check_name_lengths(recipe)
-    width = int(recipe.widths.sum())
-    categorical = np.zeros(width, bool)
-    if plan.encoding == "mixed":
-        unordered = arrays.is_boolean[positions] | recipe.among(recipe.categories)
-        categorical = np.repeat(unordered, recipe.widths)
-    return Preparation(
-        encoding=plan.encoding,
-        recipe=recipe,
-        dtype="float32" if plan.itemsize == 4 else "float64",
-        offset=np.zeros(width),
-        scale=np.ones(width),
-        categorical=categorical,
-        missing=plan.missing,
-        missing_values=table.markers.texts,
-        id_column=plan.id_column,
-    )
-
-
-def _check_name_lengths(recipe: Recipe) -> None:
-    """Every answer about the job repeats the names, and every use of its model parses them."""
-    size = len(orjson.dumps([recipe.feature_names, recipe.categories]))
-    if size > _MOST_NAME_BYTES:
-        raise ProblemError(
-            "features_too_large",
-            f"The names of the columns and of their categories take {size:,} bytes, and a model "
-            f"holds {_MOST_NAME_BYTES:,}. Leave free text out of `columns`, or shorten the names.",
-        )
-
-
 def _pack(block: Array, words: Array, features: list[str]) -> None:
     ones = block == 1
     if np.count_nonzero(ones) != np.count_nonzero(block):
@@ -342,57 +208,8 @@ def _pack(block: Array, words: Array, features: list[str]) -> None:
     )
 
 
-def _collect(
-    write: Callable[[slice, Array], None],
-    shape: tuple[int, int],
-    dtype: np.dtype[Any],
-    features: int,
-    scratch: Path | None,
-) -> Array:
-    """The matrix whose rows `write` fills in, a block at a time, from so many `features` each."""
-    size, stripes = math.prod(shape) * dtype.itemsize, row_blocks(shape[0], features, STRIPE_VALUES)
-
-    def write_stripe(stripe: slice, rows: Array) -> Array:
-        for part in row_blocks(len(rows), features):
-            write(slice(stripe.start + part.start, stripe.start + part.stop), rows[part])
-        return rows
-
-    if scratch is None or size <= IN_MEMORY_BYTES:
-        x = np.empty(shape, dtype)
-        run_ahead(lambda stripe: write_stripe(stripe, x[stripe]), stripes)
-        return x
-
-    def new_block(part: slice) -> Array:
-        return write_stripe(part, np.empty((part.stop - part.start, shape[1]), dtype))
-
-    require_disk_room(scratch, size)
-    # Written, not mapped first: a full disk is then an error and not a crash.
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for index, block in enumerate(map_ahead(new_block, row_blocks(shape[0], features))):
-            if index % _BLOCKS_PER_CHECK == 0:  # Others may be writing too.
-                require_disk_room(
-                    scratch, min(size - file.tell(), _BLOCKS_PER_CHECK * block.nbytes)
-                )
-            file.write(block.data)
-        file.flush()
-        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
-
-
-def _fit_scaling(
-    x: Array, statistics: Statistics, method: Scale, weights: Array | None
-) -> tuple[Array, Array]:
-    """Offset and scale. A constant column is only shifted."""
-    if method == "standard":
-        offset, scale = statistics.mean, statistics.std
-    elif method == "minmax":
-        offset, scale = statistics.low, statistics.high - statistics.low
-    else:
-        lower, offset, upper = column_quantiles(x, [0.25, 0.5, 0.75], weights)
-        scale = np.where(upper > lower, upper - lower, statistics.std)
-    return offset, np.where(scale > 0, scale, 1.0)
-
-
-def _check_range(x: Array, preparation: Preparation, table: Table, rows: Array | None) -> None:
+def check_range(x: Array, preparation: Preparation, table: Table, rows: Array | None) -> None:
+    """Refuse features whose squares would overflow."""
     limit = LARGEST_FLOAT32 * 1e3 if x.dtype == np.float32 else LARGEST
     arrays = table.summary.arrays
     extremes = np.array([arrays.low, arrays.high])[:, arrays.is_default] if x is table.matrix else x

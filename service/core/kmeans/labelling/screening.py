@@ -12,7 +12,7 @@ import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.runtime import simd
-from service.core.runtime.alignment import aligned_zeros
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
 LANES = simd.FLOAT32_LANES
@@ -120,7 +120,7 @@ def _pack(centers: Floats, origin: Floats, scale: float, packed: Floats) -> None
 
 def new_tile(d: int) -> Floats:
     """Space for a tile."""
-    return aligned_zeros((d * TILE_ROWS,), np.float32)
+    return aligned_full((d * TILE_ROWS,), 0, np.float32)
 
 
 @lean_kernel

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Index, Ints
-from service.core.distance.pair import squared_distance
+from service.core.distance.space import SQUARED, coordinate_space
+from service.core.distance.tiles import Tiles
 from service.core.kmeans.search.annealing import (
     DRAWS,
     choose_swap,
@@ -20,16 +21,14 @@ from service.core.kmeans.search.annealing import (
 )
 from service.core.kmeans.search.hartigan import COST, MOST_SWEEPS, REMNANT, WORK, can_leave
 from service.core.kmeans.totals import Totals
-from service.core.runtime import simd
-from service.core.runtime.alignment import aligned_zeros
-from service.core.runtime.blas import inner_products
+from service.core.runtime import parallel, simd
+from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
 _LANES = simd.FLOAT64_LANES
 _RUN = 4 * _LANES  # Lines are padded to whole runs.
 _OWNER, _FALL, _RISE = range(3)
 _PEAK = 2
-_DOUBT = 1e-3  # Products are not trusted with a distance² below this share of the rows' squares.
 _MARGIN = 1 - 1e-10  # Rounding error must not move a row back and forth.
 _WORN = 1e3  # Sums are made anew once they have held this many times their present cost.
 
@@ -55,9 +54,13 @@ class _Scratch(NamedTuple):
 
 def distance_table(x: Floats) -> Floats:
     """The squared distances between all rows, with zeros that pad each line to whole vectors."""
-    table = aligned_zeros((len(x), len(x) + -len(x) % _RUN), np.float64)
-    products = inner_products(x, x.mean(axis=0))
-    _to_distances(x, products, products.diagonal().copy(), table)
+    table = aligned_full((len(x), len(x) + -len(x) % _RUN), 0)
+    tiles = Tiles(coordinate_space(x, SQUARED))
+
+    def fill(strip: tuple[int, int]) -> None:
+        table[slice(*strip), : len(x)] = tiles.tile(*strip, 0, len(x))[:, : len(x)]
+
+    parallel.map_items(fill, tiles.strips())
     return table
 
 
@@ -72,8 +75,8 @@ def pairwise_search(
     n, width = table.shape
     held, trial = (
         _Clusters(
-            aligned_zeros((k, width), np.float64), np.zeros(k), np.zeros(k),
-            aligned_zeros((3, width), np.float64), np.zeros(3),
+            aligned_full((k, width), 0), np.zeros(k), np.zeros(k),
+            aligned_full((3, width), 0), np.zeros(3),
         )
         for _ in range(2)
     )  # fmt: skip
@@ -92,17 +95,6 @@ def centers_of(x: Floats, weights: Floats, labels: Ints) -> Floats:
     totals.labels[:] = places
     totals.recount()
     return totals.means()
-
-
-@lean_kernel
-def _to_distances(x: Floats, products: Floats, squares: Floats, table: Floats) -> None:
-    """|a − b|² = |a|² + |b|² − 2 a·b, or by differences where that would cancel."""
-    for row in range(len(x)):
-        for other in range(len(x)):
-            both = squares[row] + squares[other]
-            distance = both - 2 * products[row, other]
-            is_sound = distance > _DOUBT * both
-            table[row, other] = distance if is_sound else squared_distance(x, row, x, other)
 
 
 @inline_kernel
