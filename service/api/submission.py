@@ -23,6 +23,7 @@ from service.tables.table import Table
 _SMALL_JOB_SECONDS = 0.1
 _SMALL_JOB_BYTES = 256 << 20
 _LONGEST_RECORDED_VALUE = 400
+_OVERLOADED = (429, 507)  # a full queue or disk, which a second try would only burden further
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +81,12 @@ class _Draft:
     async def accept(self) -> JobRecord:
         """Where a second try is cheap, first go by what is remembered. `referents.py` says why."""
         if self.is_small and not self._has_inline_rows:
-            with suppress(ProblemError, FileNotFoundError):
-                return await self._record(afresh=False)
+            try:
+                with suppress(FileNotFoundError):
+                    return await self._record(afresh=False)
+            except ProblemError as error:
+                if error.problem.status in _OVERLOADED:
+                    raise
         return await self._record(afresh=True)
 
     @property

@@ -17,8 +17,7 @@ class Saver:
 
     def write_ahead(self, settled: Floats) -> None:
         """Take the beginning of an array, and later more of it. Only one array goes ahead."""
-        known = 0 if self._ahead is None else self._ahead.nbytes
-        if settled.nbytes - known >= _LEAST_STEP_BYTES and self._can_lead(settled):
+        if settled.nbytes - self._bytes_ahead >= _LEAST_STEP_BYTES and self._can_lead(settled):
             self._lead_with(settled)
 
     def save(self, model: Model) -> None:
@@ -32,8 +31,16 @@ class Saver:
             self._ahead = None
             self._file.discard()
         content = model.file_content(self._ahead)
-        self._storage.require_room(sum(map(len, content)), promised=True)
+        self._require_room(sum(map(len, content)))
         self._file.complete(content)
+
+    @property
+    def _bytes_ahead(self) -> int:
+        return 0 if self._ahead is None else self._ahead.nbytes
+
+    def _require_room(self, size: int) -> None:
+        """For the file to grow to this size. What went ahead has been given its room."""
+        self._storage.require_room(size - self._bytes_ahead, promised=True)
 
     def _can_lead(self, array: Floats) -> bool:
         """Whether it begins with all that has been written ahead."""
@@ -44,6 +51,6 @@ class Saver:
         )
 
     def _lead_with(self, array: Floats) -> None:
-        self._storage.require_room(array.nbytes, promised=True)
+        self._require_room(array.nbytes)
         self._ahead = array
         self._file.write_ahead(*place_first(array))

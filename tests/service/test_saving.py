@@ -66,6 +66,20 @@ def test_a_long_model_reads_back_as_it_was_computed(gaps, tmp_path):
     storage.close()
 
 
+def test_what_went_ahead_needs_no_room_again(tmp_path, monkeypatch):
+    model = run_on_matrix(CATALOG["mvn"], {}, np.random.default_rng(0).random((9, 2)))
+    long, key = np.arange(1e6), "t/models/long"
+    storage = open_storage(StorageSettings(str(tmp_path), "", 0))
+    storage.adopt_identity("test")
+    with storage.writing(key) as file:
+        saver = Saver(storage, file)
+        saver.write_ahead(long)
+        monkeypatch.setattr(storage, "room", lambda: long.nbytes // 10)
+        saver.save(Model(model.header, {"long": long}))
+    np.testing.assert_array_equal(Model.open(storage.fetch(key)).tensors["long"], long)
+    storage.close()
+
+
 def test_equal_arrays_are_stored_once_and_nearly_equal_ones_each(tmp_path):
     model = run_on_matrix(CATALOG["mvn"], {}, np.random.default_rng(0).random((9, 2)))
     zeros, signed = np.zeros((100, 100)), np.zeros((100, 100))

@@ -10,6 +10,7 @@ import redis
 
 from service.cli.embedded import embedded_server
 from service.contract.problem import ProblemError
+from service.contract.stored import FORMAT
 from service.process.tether import Tethered
 from service.store.fleet import Offer
 from service.store.queue import Bell, Claim
@@ -319,6 +320,14 @@ def test_a_newer_format_is_refused(url, tmp_path):
         server.hset("clustering-shared:installation", "format", 999)
         with pytest.raises(UnfitStoreError, match="Upgrade"):
             with_store(url, tmp_path / "s")
+
+
+def test_an_upgrade_raises_the_format_that_older_versions_check(url, tmp_path):
+    with_store(url, tmp_path / "s")
+    with redis.Redis.from_url(url) as server:
+        server.hset("clustering-shared:installation", "format", FORMAT - 1)
+        with_store(url, tmp_path / "s")
+        assert int(server.hget("clustering-shared:installation", "format")) == FORMAT
 
 
 def test_password_and_tls_come_from_the_url(tmp_path):

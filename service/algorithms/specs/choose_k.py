@@ -123,7 +123,7 @@ def _counts(parameters: ChooseKParameters, rows: int) -> range:
 
 
 def _suits_span(size: tuple[int, ...], parameters: ChooseKParameters) -> bool:
-    """Whether the candidates are fitted and judged in the span of the rows."""
+    """Whether k-means, for candidates or their starts, and the scores use the rows' span."""
     by_means = parameters.model != "kmedoids" and parameters.metric == "euclidean"
     return by_means and size[0] < min(size[1] / 1.5, _MOST_SPANNED_ROWS)
 

@@ -90,7 +90,8 @@ def _fit_all_rows(inputs: Inputs, parameters: MvnParameters, progress: Progress)
     preparation, (rows, width) = inputs.features.preparation, inputs.x.shape
     kind = parameters.covariance_type
     own = own_normal(inputs.x, kind, stage(progress, 0, 0.9))
-    inputs.settled(own.covariances[0])
+    if not preparation.is_scaled:  # or what is stored is a copy, in the upload's units
+        inputs.settled(own.covariances[0])
     fitted = fit_each(own, rows, kind, preparation.scale)
     normal, rank = fitted.normals[0], int(fitted.ranks[0])
     members = criteria(fitted.log_likelihood, fitted.free_parameters, rows)
