@@ -9,12 +9,13 @@ from service.core.arrays import Floats, Ints
 from service.core.distance.panels import PANEL
 from service.core.medoids.budgets import SCREENED_MEDOIDS, shortlist_size
 from service.core.medoids.swaps import Swapper
-from service.core.progress import Progress
+from service.core.progress import Progress, unwatched
 from service.core.runtime.compiler import lean_kernel
 
 # In median prices of the shortlist. A burst is kept or undone as a whole, so with many medoids it
 # must be gentle enough to leave most of them better off.
 _HOT, _MILD = (1.5, 0.7, 0.3), (0.35, 0.24, 0.16, 0.1)
+_HOTTER, _LARGE_CLUSTER = (3.5, 1.5, 0.6), 200  # whose cheapest swaps hardly move a medoid
 _SCREENED_CELLS = 2**14  # Fewer are priced before a screen is set up.
 _QUICK_CELLS = 2**17
 
@@ -90,29 +91,34 @@ def from_random(
     return swapper
 
 
-def walk(
-    matrix: Floats,
+def anneal(
+    swapper: Swapper,
     candidates: Candidates,
-    k: int,
     bursts: int,
     random: np.random.Generator,
-    progress: Progress,
+    progress: Progress = unwatched,
 ) -> Swapper:
-    """From random medoids to good ones, by `bursts` of annealing on fresh shortlists."""
-    swapper = from_random(matrix, candidates, k, random)
+    """Improve the medoids by `bursts` of annealing, each on a fresh shortlist."""
+    temperatures = _temperatures(candidates.points, len(swapper.best))
     for burst in range(bursts):
         progress((burst + 1) / (bursts + 1))
         shortlist = candidates.lowest(swapper, candidates.sweep(swapper)[1])
         prices = descend(swapper, shortlist)
         if not len(uphill := np.sort(prices[prices > 0])):
             continue
-        for temperature in _MILD if k > SCREENED_MEDOIDS else _HOT:
+        for temperature in temperatures:
             # Metropolis' rule: a swap may cost the temperature times an exponential variate.
             luck = random.standard_exponential(len(prices))
             shortlist.sweep(swapper, temperature * uphill[len(uphill) // 2] * luck)
         descend(swapper, shortlist)
         swapper.return_to_best()
     return swapper
+
+
+def _temperatures(points: int, k: int) -> tuple[float, ...]:
+    if k > SCREENED_MEDOIDS:
+        return _MILD
+    return _HOTTER if points > _LARGE_CLUSTER * k else _HOT
 
 
 @lean_kernel

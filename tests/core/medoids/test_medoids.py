@@ -153,3 +153,12 @@ def test_the_cost_never_exceeds_that_of_the_start():
     search = MedoidSearch(coordinate_space(np.random.default_rng(0).random((300, 5))), 300)
     good = search.solve(20, "thorough")
     assert search.solve(20, "fast", start=good.rows).cost <= good.cost
+
+
+def test_raced_walks_end_lower_than_one_descent_on_any_threads(on_threads):
+    random = np.random.default_rng(0)
+    x = random.normal(0, 4, (3, 2))[random.integers(3, size=4000)] + random.normal(size=(4000, 2))
+    raced = on_threads(3, lambda: solve(x, 20))
+    np.testing.assert_array_equal(raced.rows, on_threads(1, lambda: solve(x, 20)).rows)
+    assert raced.cost < solve(x, 20, "fast").cost
+    assert swap_prices(cdist(x, x), raced.rows).min() > -1e-6 * raced.cost
