@@ -18,7 +18,9 @@ def principal_axes(centered: Floats, count: int) -> tuple[Floats, Floats]:
     """Up to `count` leading axes, as columns, and their shares of the variance."""
     centered = centered / (np.abs(centered).max() or 1.0)
     variances, axes = _leading_eigenvectors(
-        lambda basis: centered.T @ (centered @ basis), centered.shape[1], count
+        lambda basis: centered.T @ (centered @ basis.astype(centered.dtype, copy=False)),
+        centered.shape[1],
+        count,
     )
     return axes, np.maximum(variances, 0) / (np.vdot(centered, centered) or 1.0)
 

@@ -17,11 +17,9 @@ from service.core.covariance.tiles import (
     LANES,
     PANEL,
     TILE_ROWS,
-    add_pair,
     add_products,
     add_squares,
     pack_deviations,
-    store_pair,
 )
 from service.core.gaussian.components import FARTHEST, Density
 from service.core.gaussian.costs import seconds_per_row
@@ -36,6 +34,7 @@ from service.core.gaussian.mahalanobis import (
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import inline_kernel, kernel, lean_kernel, spliced_kernel
 from service.core.runtime.exponential import exp2
+from service.core.runtime.vector_pairs import add_pair, store_pair
 
 NEGLIGIBLE = -32.0
 """The log of a membership, beside the row's largest, that counts as zero."""

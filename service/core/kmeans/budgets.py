@@ -13,6 +13,8 @@ BOUND_BYTES = 512 << 20
 """The most that Lloyd's lower bounds take, beyond one for each row."""
 SUMMED_ROWS = 32
 """The most rows that go into each row of a summary."""
+AXIS_ROWS = 4096
+"""The rows whose principal axes guide the further searches of wide data."""
 _MOST_SWAPPED_ROWS = 20_000
 _MOST_TABLE_ROWS = 1024
 _FEW_CENTERS = 32
@@ -77,7 +79,7 @@ BUDGETS = {
     "balanced": Budget(
         rows_per_center=256, least_rows=16384, averaged_rows=0, passes=8, patience=3,
         swap_allowance=5e6, swaps=12, chains=2, rounds=(1,),
-        final_steps=MAX_ITER, tol=1e-6, ramp=30, retries=2,
+        final_steps=MAX_ITER, tol=2e-6, ramp=15, retries=2,
     ),
     "thorough": Budget(
         rows_per_center=1024, least_rows=65536, averaged_rows=0, passes=150, patience=20,
@@ -161,8 +163,9 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     drawn = max(searched, min(n, budget.averaged_rows))
     total += 160 * drawn + (part + drawn * (searched < n)) * d * itemsize
     if budget.may_retry(n, d, k):
-        rows = searched * (searched < n) + budget.settling_rows(n, k)
+        rows = max(searched * (searched < n), budget.settling_rows(n, k))
         total += budget.retries * (160 * searched + rows * (32 + d * itemsize))
+        total += (3 * min(n, AXIS_ROWS) * d + 6 * searched * min(d, k)) * itemsize + 1000 * k * d
     paired = searched if searched <= _MOST_TABLE_ROWS else most_summary_rows(searched, k)
     total += 8 * paired * (paired * (2 + min(4, d // 256)) + d + 2 * min(k, paired) * budget.chains)
     if swaps_per_center(searched, d, k, budget.swap_allowance_for(k)) >= 1:

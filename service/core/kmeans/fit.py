@@ -20,18 +20,15 @@ from service.core.kmeans.sampling import (
     even_sample,
     sensitive_sample,
 )
+from service.core.kmeans.search.retrying import search_again
 from service.core.kmeans.search.strategy import search
 from service.core.kmeans.seeding import plus_plus, random_rows
-from service.core.kmeans.totals import Totals
 from service.core.progress import Progress, stage, unwatched
-from service.core.runtime import parallel
 
 Init: TypeAlias = Literal["kmeans++", "random"]
 
 _FEW_STEPS = 3
-_SETTLING_STEPS = 60
 _FARTHEST = 16  # rows of a sample, by which its tails are judged
-_LITTLE_EXPLAINED = 1 / 3  # of the variance
 
 
 def kmeans(
@@ -81,7 +78,7 @@ def kmeans(
     else:
         lloyd = _search(x, weights, k, initial_centers, init, budget, label_rows, random, searching)
         if initial_centers is None and budget.may_retry(len(x), x.shape[1], k):
-            better = _retry(lloyd.totals, weights, budget, random)
+            better = search_again(lloyd.totals, weights, budget, random)
             if better is not None:
                 del lloyd
                 lloyd = label_rows(better)
@@ -155,36 +152,6 @@ def _search(
     del lloyd, distances
     again = stage(progress, 0.7, 1)
     return label_rows(search(sample, len(centers), centers, budget, work, random, again))
-
-
-def _retry(
-    first: Totals, weights: Floats | None, budget: Budget, random: np.random.Generator
-) -> Floats | None:
-    """Better centres from independent searches, if the `first` explain little.
-
-    Such data has many local optima, and where a search ends among them is largely chance.
-    """
-    x, k, means = first.x, len(first.centers), first.means()
-    between = first.mass @ np.square(means - np.average(means, 0, first.mass)).sum(axis=1)
-    if between >= _LITTLE_EXPLAINED * (between + first.least_cost):
-        return None
-    (n, d), size = x.shape, budget.searched_rows(len(x), k)
-
-    def attempt(stream: np.random.Generator) -> Floats:
-        sample = _draw(x, weights, size, stream)[0]
-        centers = search(sample, k, None, budget, budget.search_work(n, d, k), stream)
-        if (more := budget.settling_rows(n, k)) > size:
-            rows = x.take(draw_evenly(n, weights, more, stream), axis=0)
-            centers = Lloyd(rows, centers).run(_SETTLING_STEPS, budget.tol, momentum=True).means
-        return centers
-
-    least, best = first.least_cost, None
-    for centers in parallel.map_items(attempt, random.spawn(budget.retries)):
-        totals = nearest_totals(x, centers, weights)
-        if len(centers) == k and totals.least_cost < least:
-            least, best = totals.least_cost, totals.means()
-        del totals
-    return best
 
 
 def _has_heavy_tails(sample: Sample) -> bool:

@@ -14,6 +14,7 @@ from service.core.kmeans.search.hartigan import (
     RIVAL,
     RIVALS_ONLY,
     Draft,
+    close_share,
     columns_for,
     felt_drift,
     settle,
@@ -43,7 +44,7 @@ class SmallFit:
 
     @property
     def close_share(self) -> float:
-        return self._draft.close_share
+        return close_share(self._draft.spans)
 
     def seeded(self, draws: Floats, tol: float) -> Draft:
         """One start, settled. `draws` is (k, candidates per centre)."""

@@ -158,6 +158,15 @@ def test_thorough_stops_early_only_where_its_chains_agree():
     assert chains(blobs(200, 16, 1), 8) == 24
 
 
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_wide_rows_that_explain_little_cost_no_more_than_ten_starts(offset):
+    random = np.random.default_rng(0)
+    topics = random.normal(size=(40, 200)) * np.linspace(0.5, 0.1, 200)
+    x = (topics[random.integers(40, size=6000)] + random.normal(size=(6000, 200))).astype("f4")
+    found = kmeans(x + np.float32(offset), 6)
+    assert found.cost <= KMeans(6, n_init=10, random_state=0).fit(x.astype("f8")).inertia_
+
+
 def test_further_searches_lower_the_cost_where_clusters_explain_little(on_threads):
     x, few = (
         blobs(50_000, 30, 16, 0.7),

@@ -36,13 +36,13 @@ class Draft(NamedTuple):
     def cost(self) -> float:
         return float(self.ledger[COST])
 
-    @property
-    def close_share(self) -> float:
-        """The share of the rows whose rival is hardly farther than their own centre."""
-        return float(np.mean(self.spans[RIVAL] < _CLOSE_CALL * self.spans[OWN]))
-
     def copy(self) -> "Draft":
         return Draft(*(array.copy() for array in self))
+
+
+def close_share(spans: Floats) -> float:
+    """The share of the rows whose rival is hardly farther than their own centre."""
+    return float(np.mean(spans[RIVAL] < _CLOSE_CALL * spans[OWN]))
 
 
 @inline_kernel

@@ -28,7 +28,7 @@ from service.core.kmeans.search.breathing import (
     descend,
     draft_around,
 )
-from service.core.kmeans.search.hartigan import WORK
+from service.core.kmeans.search.hartigan import WORK, close_share
 from service.core.kmeans.search.pairwise import centers_of, distance_table, pairwise_search
 from service.core.kmeans.search.swaps import swap_search
 from service.core.kmeans.seeding import plus_plus
@@ -113,7 +113,7 @@ def _in_haste(sample: Sample, centers: Floats, tol: float, random: np.random.Gen
         part = even_sample(sample.x, draw_evenly(len(sample.x), sample.weights, size, random))
     centers = breathe_once(part, draft_around(part, centers), FIRST_DEPTH, random)
     draft = draft_around(sample, centers)
-    if draft.close_share < _MANY_CLOSE_CALLS:
+    if close_share(draft.spans) < _MANY_CLOSE_CALLS:
         return draft.centers
     return descend(sample, draft, tol, draft.ledger[WORK] + _HASTY_WORK).centers
 
