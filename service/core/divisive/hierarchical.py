@@ -15,7 +15,7 @@ def hierarchical_kmeans(
     splits: list[Node] = []
     level = [splitter.root]
     for reached in range(depth):
-        splitter.split(level, looks_ahead=reached + 1 < depth)
+        splitter.split(level, levels_below=depth - reached - 1)
         parents = sorted((node for node in level if node.children), key=lambda node: -node.gain)
         splits += parents
         level = [child for parent in parents for child in parent.children or ()]

@@ -10,12 +10,15 @@ from functools import partial
 import numpy as np
 
 from service.core.arrays import Floats, Ints
+from service.core.divisive.line_cuts import MOST_LEAVES, suit_leaves
 from service.core.divisive.lookahead import best_for_two_levels
 from service.core.divisive.sizes import LARGE_AT_ONCE, SHARED_VALUES, sampling
 from service.core.kmeans.fit import kmeans
 from service.core.kmeans.labelling.direct import two_nearest
 from service.core.kmeans.labelling.screening import central_row, fetch_ahead
-from service.core.kmeans.nearest import nearest_centers
+from service.core.kmeans.lloyd import Lloyd
+from service.core.kmeans.nearest import nearest_and_rivals, nearest_centers
+from service.core.kmeans.search.hartigan import close_share
 from service.core.kmeans.small import SmallFit
 from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
@@ -27,6 +30,8 @@ _LOOKING_WORK = 2**18
 _MAJOR_SHARE = 0.5  # of all rows: a split so costly to get wrong looks ahead however small it is
 _MOST_STARTS = 8
 _SETTLING_ROWS = 4096
+_STEPPED_VALUES = 2**20  # From here, Lloyd's steps in vector registers beat moving single rows.
+_MOST_STEPS = 60
 _FEW_CLOSE_CALLS = 0.02
 _TOL = 3e-6
 _SAMPLING_TOL = 0.02  # of a sample's own error, which is about k / rows of the cost
@@ -76,9 +81,9 @@ class Splitter:
 
         (self.root,) = self._route(0, n, central_row(x)[None].astype(np.float64))
 
-    def split(self, nodes: Sequence[Node], looks_ahead: bool = False) -> None:
-        """Give each node its `children` and `gain`. `looks_ahead` if all those will split too."""
-        guides_for = partial(self._guides, looks_ahead=looks_ahead)
+    def split(self, nodes: Sequence[Node], levels_below: int = 0) -> None:
+        """Give each node its `children` and `gain`. All those will split for `levels_below`."""
+        guides_for = partial(self._guides, levels_below=levels_below)
         for node in nodes:
             node.children = ()
         nodes = [node for node in nodes if node.size > 1 and node.squares > 0]
@@ -98,7 +103,7 @@ class Splitter:
                 child.lead = child.size * float(offset @ offset)
             node.children, node.gain = children, sum(child.lead for child in children)
 
-    def _guides(self, node: Node, looks_ahead: bool) -> Floats:
+    def _guides(self, node: Node, levels_below: int) -> Floats:
         """Centres for the node's rows: the best of several starts on few, settled on more."""
         k, width = self._branching, self._x.shape[1]
         origin = self._x[self.order[node.start]].astype(np.float64)
@@ -112,17 +117,19 @@ class Splitter:
         starts = self._draws[: max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))]
         rows, weights = self._sample(node, origin, few)
         is_major = node.size > _MAJOR_SHARE * len(self._x)
-        if looks_ahead and (is_major or node.size * (width + 6) > _LOOKING_WORK):
+        looks_ahead = levels_below and (is_major or node.size * (width + 6) > _LOOKING_WORK)
+        if looks_ahead:
             centers = best_for_two_levels(rows, weights, starts, self._seed)
         else:
             centers = SmallFit(rows, weights, k).best_of(starts, 0.0 if few == node.size else 1e-4)
         some = max(_SETTLING_ROWS, 4 * few)
         for count in [some] * (2 * some < size) + [size] * (few < size):
-            fit = SmallFit(*self._sample(node, origin, count), k)
-            centers = fit.settled(centers, _SAMPLING_TOL * k / count if count < node.size else _TOL)
-            if count < size and fit.close_share < _FEW_CLOSE_CALLS:
+            tol = _SAMPLING_TOL * k / count if count < node.size else _TOL
+            centers, close_calls = _settled(*self._sample(node, origin, count), centers, tol)
+            if close_calls < _FEW_CLOSE_CALLS:
                 break  # Few rows lie near a boundary, so more would not move it.
-            del fit
+        if looks_ahead and width == 1 and (leaves := k**levels_below) <= MOST_LEAVES:
+            centers = suit_leaves(*self._sample(node, origin, min(size, some)), centers, leaves)
         return np.asarray(centers + origin)
 
     def _sample(self, node: Node, origin: Floats, size: int) -> tuple[Floats, Floats]:
@@ -160,6 +167,16 @@ class Splitter:
                 children.append(Node(start, start + size, guide, mean, its_sums[_SQUARES]))
                 start += size
         return children
+
+
+def _settled(rows: Floats, weights: Floats, centers: Floats, tol: float) -> tuple[Floats, float]:
+    """The local optimum near `centers`, and the share of the rows that lie near a boundary."""
+    if rows.size < _STEPPED_VALUES or len(centers) <= 2:
+        fit = SmallFit(rows, weights, len(centers))
+        return fit.settled(centers, tol), fit.close_share
+    # One of these steps saves less than a sweep of single moves does.
+    centers = Lloyd(rows, centers, weights).run(_MOST_STEPS, tol / 5, momentum=True).means
+    return centers, close_share(nearest_and_rivals(rows, centers)[1])
 
 
 @lean_kernel

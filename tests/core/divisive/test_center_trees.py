@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import is_monotonic, is_valid_linkage
 from scipy.spatial.distance import cdist
-from sklearn.cluster import BisectingKMeans
+from sklearn.cluster import BisectingKMeans, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
@@ -127,14 +127,14 @@ def test_a_sample_stands_for_the_rows_and_their_spread():
 
 
 def test_a_small_tree_chooses_its_first_split_with_the_next_in_mind():
-    def error_after_two_levels(x, looks_ahead):
+    def error_after_two_levels(x, levels_below):
         splitter = Splitter(x, 3, seed=0)
-        splitter.split([splitter.root], looks_ahead)
+        splitter.split([splitter.root], levels_below)
         splitter.split(children := splitter.root.children)
         return x.var(0).sum() * len(x) - splitter.root.gain - sum(child.gain for child in children)
 
     tables = [make_blobs(200, 16, centers=8, random_state=seed)[0] for seed in range(10)]
-    greedy, wary = (sum(error_after_two_levels(x, on) for x in tables) for on in (False, True))
+    greedy, wary = (sum(error_after_two_levels(x, on) for x in tables) for on in (0, 1))
     assert wary < 0.9 * greedy
 
 
@@ -144,3 +144,12 @@ def test_nine_leaves_usually_find_nine_groups():
         x, groups = make_blobs(270, 16, centers=9, random_state=seed)
         found += len(set(zip(groups, hierarchical_kmeans(x, 3, 2).labels, strict=True))) == 9
     assert found >= 18
+
+
+def test_in_one_column_the_leaves_decide_where_the_first_level_cuts():
+    x = np.random.default_rng(0).normal(size=(5000, 1)) + 8 * (np.arange(5000) % 4)[:, None]
+    top = hierarchical_kmeans(x, 3, 1).labels
+    greedy = sum(KMeans(3, n_init=5, random_state=0).fit(x[top == c]).inertia_ for c in range(3))
+    tree = hierarchical_kmeans(x, 3, 2)
+    assert tree.distances @ tree.distances < 0.9 * greedy
+    np.testing.assert_array_equal(plain_descent(x[:300], tree), tree.labels[:300])
