@@ -3,6 +3,7 @@
 Readers are imported when a file needs them, so that an idle service does not hold PyArrow.
 """
 
+import os
 import re
 import shutil
 import sys
@@ -24,6 +25,7 @@ from service.tables.suspicions import ends_in_totals
 from service.tables.table import CELLS_FILE, MATRIX_FILE, Table
 
 _LITTLE_MEMORY = 1 << 20
+_MUCH_CACHE = 64 << 20
 _GZIP = b"\x1f\x8b"
 _SIGNATURES: dict[bytes, FileFormat] = {
     npy.NPY_SIGNATURE: "npy",
@@ -61,11 +63,14 @@ def ingest_file(
             source = replace(source, path=_gunzip(source))
         kind = options.format or _binary_format(_head(source.path))
         read = _read_distances if options.kind == "distances" else _read_table
-        return read(source, kind).summary
+        summary = read(source, kind).summary
     finally:
         _delete_passing_files(folder)
         if sum(file.stat().st_size for file in folder.iterdir()) > _LITTLE_MEMORY:
             _return_freed_memory()
+    if all(column.type == "number" and not column.identifier for column in summary.columns):
+        _uncache(folder / CELLS_FILE)
+    return summary
 
 
 def _delete_passing_files(folder: Path) -> None:
@@ -81,6 +86,13 @@ def _return_freed_memory() -> None:
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()
         arrow.system_memory_pool().release_unused()
+
+
+def _uncache(path: Path) -> None:
+    """Free the page cache of a large file that jobs will not read, for the next upload to reuse."""
+    if hasattr(os, "posix_fadvise") and path.exists() and path.stat().st_size > _MUCH_CACHE:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _head(path: Path) -> bytes:

@@ -18,6 +18,7 @@ from service.tables.parsing.sheet import Source
 _NARROW = ["utf_8", "cp1252", "latin_1"]  # Each decodes fewer files than the next.
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # their line ends hold a zero byte
 _CHUNK = 1 << 20
+_SCANNED = 1 << 16  # stays in the cache, and in memory that the allocator reuses
 _SAMPLE = 1 << 14
 
 
@@ -87,7 +88,7 @@ def _sample(path: Path) -> bytes:
             return head[: head.rfind(b"\n") // 4 * 4] or head
         file.seek(0)
         sample = b""
-        while len(sample) < _SAMPLE and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):
+        while len(sample) < _SAMPLE and (chunk := file.read(_SCANNED) + file.readline(_CHUNK)):
             if not chunk.isascii():
                 for line in chunk.splitlines():
                     if len(sample) < _SAMPLE and not line.isascii():
