@@ -5,7 +5,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ import psutil
 from benchmarks.case import Case
 from benchmarks.peer_process import PeerProcess, seconds_of
 
-_SETTLE_SECONDS = 0.02  # lets the other side's spinning threads go to sleep
+_SETTLE_SECONDS = 0.02  # lets the service tidy up after its turn
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,11 @@ def measure(
             break
         for side, turn in zip([ours, *peers], turns, strict=True):
             if sum(side.times) < pace.patience_seconds and not side.stopped:
-                time.sleep(_SETTLE_SECONDS)
-                turn()
+                with ExitStack() as others:
+                    for name in processes.keys() - {side.name}:
+                        others.enter_context(processes[name].paused())
+                    time.sleep(_SETTLE_SECONDS)
+                    turn()
     return Measurement(case, x.shape, ours, peers)
 
 

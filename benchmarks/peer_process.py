@@ -4,7 +4,8 @@ import gc
 import multiprocessing
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,7 @@ class PeerProcess:
     """Holds one peer and its data at a time. It starts when first loaded, and again if stopped."""
 
     def __init__(self) -> None:
-        self._pool = None
+        self._pool = self._process = None
         self._start_seconds = 0.0
 
     def load(self, case: Case, peer: Peer, path: Path, parameters: dict) -> psutil.Process:
@@ -43,10 +44,22 @@ class PeerProcess:
         began, is_new = time.perf_counter(), not self._pool
         self._pool = self._pool or multiprocessing.get_context("forkserver").Pool(1)
         job = cloudpickle.dumps((replace(case, request=None), peer, parameters))
-        process = psutil.Process(self._pool.apply(_load, (job, path)))
+        self._process = psutil.Process(self._pool.apply(_load, (job, path)))
         if is_new:
             self._start_seconds = time.perf_counter() - began
-        return process
+        return self._process
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """OpenBLAS's threads spin for 0.1 s after a call, which would take a core from others."""
+        if not self._pool:
+            yield
+            return
+        self._process.suspend()
+        try:
+            yield
+        finally:
+            self._process.resume()
 
     def time(self, most_seconds: float | None) -> float | None:
         """The seconds that one call takes, or None if it was stopped after `most_seconds`.
