@@ -108,9 +108,10 @@ def _mirror_lower(matrices: Floats) -> Floats:
 def ascend(likelihood: Likelihood, start: Step, tol: float, go_on: Callable[[Step], bool]) -> None:
     """Report each iterate after `start` to `go_on`, until it says no or none is better.
 
-    It also ends where the slope promises far less than `tol` for each row.
+    It also ends where the slope promises far less than `tol` for each row, and where a
+    component is singular: the floor under its variances makes a kink, along which L-BFGS crawls.
     """
-    if not len(likelihood.columns):
+    if not len(likelihood.columns) or start.state.singular.any():
         return
     rows = len(likelihood.x)
     chart = _Chart(likelihood, start.state.components)
@@ -130,7 +131,8 @@ def ascend(likelihood: Likelihood, start: Step, tol: float, go_on: Callable[[Ste
             raise StopIteration
         reached.append(latest.log_likelihood)
         # One short step proves little, since the next may find the curvature.
-        if not go_on(latest._replace(gain=abs(reached[-1] - reached[-4]))):
+        step = latest._replace(gain=abs(reached[-1] - reached[-4]))
+        if not go_on(step) or step.state.singular.any():
             raise StopIteration
 
     flat = 0.1 * (tol / chart.size) ** 0.5

@@ -309,3 +309,14 @@ def test_a_great_softness_draws_the_centres_to_the_mean(softness):
     found = soft_kmeans(IRIS, 3, softness)
     np.testing.assert_allclose(found.centers, np.tile(IRIS.mean(axis=0), (3, 1)), atol=1e-3)
     assert found.coincident
+
+
+def test_the_gradient_does_not_crawl_along_a_singular_component():
+    random = np.random.default_rng(4)
+    chosen = random.choice(8, 200)
+    x = random.normal(0, 3, (8, 16))[chosen] + random.normal(size=(200, 16))
+    by_em, by_gradient = (fit_mixture(x, 8, gradient=gradient) for gradient in (False, True))
+    assert by_gradient.degenerate.any()
+    assert by_gradient.converged
+    assert by_gradient.iterations <= 5
+    assert by_gradient.log_likelihood == pytest.approx(by_em.log_likelihood)
