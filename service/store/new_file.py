@@ -33,6 +33,11 @@ class NewFile:
         self._steps: list[Future[None]] = []
         self._is_completing = False
 
+    @property
+    def bytes_written(self) -> int:
+        """How much of what goes ahead has reached the file by now."""
+        return len(self._written)
+
     def write_ahead(self, offset: int, content: memoryview) -> None:
         """Begin to write what the file will hold at `offset`. Call again as more of it is known.
 

@@ -111,10 +111,9 @@ async def _check_server(database: Database) -> None:
 
 
 async def _check_installation(database: Database, storage: Storage) -> None:
-    stored_format, expected = await database.call("install", FORMAT, None)
+    stored_format, expected = await database.call("install", FORMAT, storage.identity())
     if expected is None:
-        if storage.identity() is None:
-            storage.adopt_identity(new_id())
+        storage.adopt_identity(new_id())
         stored_format, expected = await database.call("install", FORMAT, storage.identity())
     if int(stored_format) > FORMAT:
         raise UnfitStoreError(

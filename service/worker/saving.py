@@ -17,7 +17,8 @@ class Saver:
 
     def write_ahead(self, settled: Floats) -> None:
         """Take the beginning of an array, and later more of it. Only one array goes ahead."""
-        if settled.nbytes - self._bytes_ahead >= _LEAST_STEP_BYTES and self._can_lead(settled):
+        known = 0 if self._ahead is None else self._ahead.nbytes
+        if settled.nbytes - known >= _LEAST_STEP_BYTES and self._can_lead(settled):
             self._lead_with(settled)
 
     def save(self, model: Model) -> None:
@@ -34,13 +35,9 @@ class Saver:
         self._require_room(sum(map(len, content)))
         self._file.complete(content)
 
-    @property
-    def _bytes_ahead(self) -> int:
-        return 0 if self._ahead is None else self._ahead.nbytes
-
     def _require_room(self, size: int) -> None:
-        """For the file to grow to this size. What went ahead has been given its room."""
-        self._storage.require_room(size - self._bytes_ahead, promised=True)
+        """For the file to grow to this size."""
+        self._storage.require_room(size - self._file.bytes_written, promised=True)
 
     def _can_lead(self, array: Floats) -> bool:
         """Whether it begins with all that has been written ahead."""

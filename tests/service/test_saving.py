@@ -5,11 +5,13 @@ import mmap
 import numpy as np
 import pytest
 
+from benchmarks.deployment import eventually
 from service.algorithms.catalog import CATALOG
 from service.algorithms.model import Model
 from service.algorithms.steps.admission import Limits
 from service.algorithms.steps.running import run
 from service.algorithms.warmup import run_on_matrix
+from service.contract.problem import ProblemError
 from service.store.new_file import new_file
 from service.store.storage import StorageSettings, open_storage
 from service.tables.parsing.inline import matrix_table
@@ -74,9 +76,24 @@ def test_what_went_ahead_needs_no_room_again(tmp_path, monkeypatch):
     with storage.writing(key) as file:
         saver = Saver(storage, file)
         saver.write_ahead(long)
+        eventually(lambda: file.bytes_written)
         monkeypatch.setattr(storage, "room", lambda: long.nbytes // 10)
         saver.save(Model(model.header, {"long": long}))
     np.testing.assert_array_equal(Model.open(storage.fetch(key)).tensors["long"], long)
+    storage.close()
+
+
+def test_arrays_that_fit_only_singly_are_refused(tmp_path, monkeypatch):
+    model = run_on_matrix(CATALOG["mvn"], {}, np.random.default_rng(0).random((9, 2)))
+    storage = open_storage(StorageSettings(str(tmp_path), "", 0))
+    storage.adopt_identity("test")
+
+    def room():
+        return 10_000_000 - sum(path.stat().st_size for path in tmp_path.glob("t/models/*"))
+
+    monkeypatch.setattr(storage, "room", room)
+    with pytest.raises(ProblemError, match="full"), storage.writing("t/models/two") as file:
+        Saver(storage, file).save(Model(model.header, {"a": np.ones(10**6), "b": np.arange(9e5)}))
     storage.close()
 
 

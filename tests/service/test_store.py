@@ -326,6 +326,9 @@ def test_an_upgrade_raises_the_format_that_older_versions_check(url, tmp_path):
     with_store(url, tmp_path / "s")
     with redis.Redis.from_url(url) as server:
         server.hset("clustering-shared:installation", "format", FORMAT - 1)
+        with pytest.raises(UnfitStoreError, match="not the one"):
+            with_store(url, tmp_path / "other")
+        assert int(server.hget("clustering-shared:installation", "format")) == FORMAT - 1
         with_store(url, tmp_path / "s")
         assert int(server.hget("clustering-shared:installation", "format")) == FORMAT
 

@@ -1,10 +1,12 @@
 -- Workers, expiry, trash and the figures behind the metrics.
 
--- Record the first process's storage, and the newest format of any. Returns what is recorded.
+-- Record the first process's storage, and the newest format of any that has that storage.
+-- Returns what is recorded.
 function operations.install(format, storage_id)
   even_when_full()
   if storage_id ~= '' then redis.call('HSETNX', keys.installation, 'storage', storage_id) end
-  if tonumber(format) > tonumber(redis.call('HGET', keys.installation, 'format') or 0) then
+  local known = redis.call('HMGET', keys.installation, 'format', 'storage')
+  if known[2] == storage_id and tonumber(format) > tonumber(known[1] or 0) then
     redis.call('HSET', keys.installation, 'format', format)
   end
   return redis.call('HMGET', keys.installation, 'format', 'storage')
