@@ -222,6 +222,7 @@ SPEC = Spec(
         Trial({"k": 8, "effort": "plain", "metric": "cosine"}, rows=2000, width=48),
         Trial({"k": 40}, rows=2000, width=48),
         Trial({"k": 5}, width=32),
+        Trial({"k": 8}, rows=10_000, width=32, separation=0.3),
         Trial({"k": 3}, rows=10_000, width=1),
         Trial({"k": 3, "criterion": "determinant"}),
     ),

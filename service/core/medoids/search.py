@@ -14,6 +14,7 @@ from service.core.tally import tally
 _THREADED_ROWS = 700  # Below this, threads would mostly wait for the interpreter.
 _RACED_ROWS = 4000
 _ENTRANTS = 3  # for each walk that reaches the final
+_HEAT_SHARE = 4  # A heat has one in so many of a walk's bursts, and the final twice that.
 _FEW_MEDOIDS = 10
 _MOST_RESTARTS = 12
 _SAME_COST = 1 + 1e-9
@@ -31,7 +32,7 @@ def search_matrix(
     if budget.agreements and k <= _FEW_MEDOIDS and everyone.are_quick:
         return _by_restarts(matrix, everyone, k, budget, random)
     bursts, offers = budget.bursts(rows, k), budget.offers(rows)
-    if bursts and rows >= _RACED_ROWS and k <= SCREENED_MEDOIDS:
+    if bursts >= _HEAT_SHARE and rows >= _RACED_ROWS and k <= SCREENED_MEDOIDS:
         return _by_race(matrix, everyone, k, budget.walks, bursts, random, progress)
     streams = random.spawn(budget.walks)
 
@@ -70,16 +71,19 @@ def _by_race(
     advance = tally(progress, (_ENTRANTS + 1) * walks)
 
     def heat(stream: np.random.Generator) -> Swapper:
-        swapper = anneal(from_random(matrix, everyone, k, stream), everyone, bursts // 4, stream)
+        swapper = from_random(matrix, everyone, k, stream)
+        anneal(swapper, everyone, bursts // _HEAT_SHARE, stream)
         advance(1)
         return swapper
 
     def final(entry: tuple[Swapper, np.random.Generator]) -> Swapper:
-        swapper = anneal(entry[0], everyone, bursts // 2, entry[1])
+        swapper = anneal(entry[0], everyone, 2 * bursts // _HEAT_SHARE, entry[1])
         advance(1)
         return swapper
 
-    field = parallel.map_items(heat, random.spawn(_ENTRANTS * walks))
+    field: list[Swapper] = []
+    for _ in range(_ENTRANTS):  # No more at once than the estimate of memory allows for.
+        field += parallel.map_items(heat, random.spawn(walks))
     field.sort(key=lambda swapper: swapper.cost)
     if field[walks].cost > _SAME_COST * field[0].cost:
         field = parallel.map_items(

@@ -167,6 +167,14 @@ def test_wide_rows_that_explain_little_cost_no_more_than_ten_starts(offset):
     assert found.cost <= KMeans(6, n_init=10, random_state=0).fit(x.astype("f8")).inertia_
 
 
+def test_rows_without_weight_do_not_steer_the_further_searches():
+    x, weights = blobs(50_000, 30, 16, 0.7), np.ones(50_000)
+    weights[:5], far = 0, x.copy()
+    far[:5, :5] = 1e3 * np.eye(5)
+    near, masked = (kmeans(rows, 5, weights=weights) for rows in (x, far))
+    np.testing.assert_allclose(masked.centers, near.centers, atol=1e-9)
+
+
 def test_further_searches_lower_the_cost_where_clusters_explain_little(on_threads):
     x, few = (
         blobs(50_000, 30, 16, 0.7),

@@ -41,7 +41,7 @@ def search_again(
             return x, weights
         return x.take(draw_evenly(n, weights, count, stream), axis=0), None
 
-    axes = _leading_axes(x, origin, max(2, k - 1), random)
+    axes = _leading_axes(x, weights, origin, max(2, k - 1), random)
     rows, row_weights = draw(size, random)
     projected = all_rows(_project(rows, origin, axes), row_weights)
     work = budget.search_work(n, axes.shape[1], k)
@@ -62,11 +62,13 @@ def search_again(
     return best
 
 
-def _leading_axes(x: Floats, mean: Floats, count: int, random: np.random.Generator) -> Floats:
+def _leading_axes(
+    x: Floats, weights: Floats | None, mean: Floats, count: int, random: np.random.Generator
+) -> Floats:
     """Up to `count` principal axes, as columns; more where a sample gives only rough ones."""
-    if x.shape[1] <= _NARROW_COLUMNS:
+    if weights is None and x.shape[1] <= _NARROW_COLUMNS:
         return np.linalg.eigh(covariance(x))[1][:, ::-1][:, :count]
-    rows = draw_evenly(len(x), None, min(len(x), AXIS_ROWS), random)
+    rows = draw_evenly(len(x), weights, min(len(x), AXIS_ROWS), random)
     return principal_axes(x.take(rows, axis=0) - mean.astype(x.dtype), _SPARE * count)[0]
 
 
