@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -42,9 +43,11 @@ class PeerProcess:
     def load(self, case: Case, peer: Peer, path: Path, parameters: dict) -> psutil.Process:
         """Read the data at `path`, and run the peer on a few of its rows to warm it."""
         began, is_new = time.perf_counter(), not self._pool
-        self._pool = self._pool or multiprocessing.get_context("forkserver").Pool(1)
+        if is_new:
+            self._pool = multiprocessing.get_context("forkserver").Pool(1)
+            self._process = psutil.Process(self._pool.apply(os.getpid))
         job = cloudpickle.dumps((replace(case, request=None), peer, parameters))
-        self._process = psutil.Process(self._pool.apply(_load, (job, path)))
+        self._pool.apply(_load, (job, path))
         if is_new:
             self._start_seconds = time.perf_counter() - began
         return self._process
@@ -86,14 +89,13 @@ class PeerProcess:
 _loaded: dict = {}  # in the peer's process: the peer, its data and its last outcome
 
 
-def _load(job: bytes, path: Path) -> int:
+def _load(job: bytes, path: Path) -> None:
     warnings.simplefilter("ignore")
     _loaded.clear()
     (case, peer, parameters), x = cloudpickle.loads(job), np.load(path)
     few = np.ascontiguousarray(x[:: max(1, len(x) // case.warm_rows)])
     _refusing(partial(peer.call, peer.convert(few), case.parameters_for(few)))
     _loaded.update(peer=peer, x=x, call=partial(peer.call, peer.convert(x), parameters))
-    return psutil.Process().pid
 
 
 def _call() -> float:
