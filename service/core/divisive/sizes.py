@@ -33,6 +33,8 @@ def memory_bytes(n: int, d: int, branching: int, leaves: int, most: int | None =
     large = max(size_for(n), min(LARGE_AT_ONCE, leaves - 1) * size_for(n // LARGE_AT_ONCE))
     small = min(8, leaves - 1) * size_for(min(n // 8, SHARED_VALUES // (d + 8)))
     samples = min(n, max(large, small)) * (8 * d + 48)
+    if branching > 2:  # for Lloyd's steps
+        samples += 32 * min(n, max(large, small)) + 1000 * branching * d
     if branching > 4:
         samples += budgets.memory_bytes(min(n, size_for(n)), d, 8, branching, "fast")
     nodes = (4 if branching == 2 else 2) * leaves

@@ -165,7 +165,7 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     if budget.may_retry(n, d, k):
         rows = max(searched * (searched < n), budget.settling_rows(n, k))
         total += budget.retries * (160 * searched + rows * (32 + d * itemsize))
-        total += (3 * min(n, AXIS_ROWS) * d + 6 * searched * min(d, k)) * itemsize + 1000 * k * d
+        total += (2 * min(n, AXIS_ROWS) * d + 6 * searched * min(d, k)) * itemsize + 1000 * k * d
     paired = searched if searched <= _MOST_TABLE_ROWS else most_summary_rows(searched, k)
     total += 8 * paired * (paired * (2 + min(4, d // 256)) + d + 2 * min(k, paired) * budget.chains)
     if swaps_per_center(searched, d, k, budget.swap_allowance_for(k)) >= 1:
