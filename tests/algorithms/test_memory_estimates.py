@@ -56,7 +56,8 @@ def test_the_estimate_is_between_the_peak_and_twice_it(name, trial, tmp_path):
     spec, request, x = CATALOG[name], dict(trial.parameters), trial_data(trial)
     if "missing" in request:
         x[0, 0] = np.nan
-    run_on_matrix(spec, request, x[:1200])  # The compiler's memory is not the job's.
+    # The compiler's memory is not the job's, and some kernels are loaded only for many rows.
+    run_on_matrix(spec, request, x[: max(1200, len(x) // 10)])
     parameters = spec.parameters.model_validate({"dataset_id": "large", **request})
     sources = {
         field: run_on_matrix(CATALOG["kmeans"], {"k": 3, "effort": "fast"}, x)
