@@ -125,9 +125,10 @@ class Splitter:
         some = max(_SETTLING_ROWS, 4 * few)
         for count in [some] * (2 * some < size) + [size] * (few < size):
             tol = _SAMPLING_TOL * k / count if count < node.size else _TOL
-            centers, close_calls = _settled(*self._sample(node, origin, count), centers, tol)
-            if close_calls < _FEW_CLOSE_CALLS:
-                break  # Few rows lie near a boundary, so more would not move it.
+            is_last = count == size
+            centers, is_done = _settled(*self._sample(node, origin, count), centers, tol, is_last)
+            if is_done:
+                break
         if looks_ahead and width == 1 and (leaves := k**levels_below) <= MOST_LEAVES:
             centers = suit_leaves(*self._sample(node, origin, min(size, some)), centers, leaves)
         return np.asarray(centers + origin)
@@ -169,14 +170,19 @@ class Splitter:
         return children
 
 
-def _settled(rows: Floats, weights: Floats, centers: Floats, tol: float) -> tuple[Floats, float]:
-    """The local optimum near `centers`, and the share of the rows that lie near a boundary."""
+def _settled(
+    rows: Floats, weights: Floats, centers: Floats, tol: float, is_last: bool
+) -> tuple[Floats, bool]:
+    """The local optimum near `centers`, and whether to stop there.
+
+    Where few rows lie near a boundary, a larger sample would not move it.
+    """
     if rows.size < _STEPPED_VALUES or len(centers) <= 2:
         fit = SmallFit(rows, weights, len(centers))
-        return fit.settled(centers, tol), fit.close_share
+        return fit.settled(centers, tol), is_last or fit.close_share < _FEW_CLOSE_CALLS
     # One of these steps saves less than a sweep of single moves does.
     centers = Lloyd(rows, centers, weights).run(_MOST_STEPS, tol / 5, momentum=True).means
-    return centers, close_share(nearest_and_rivals(rows, centers)[1])
+    return centers, is_last or close_share(nearest_and_rivals(rows, centers)[1]) < _FEW_CLOSE_CALLS
 
 
 @lean_kernel
