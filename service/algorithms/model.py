@@ -60,9 +60,11 @@ class Model:
     def read(cls, file: ModelFile) -> Self:
         return cls(Header(**file.header()), file)
 
-    def file_content(self, first: Floats | None = None) -> list[bytes | memoryview]:
+    def file_content(
+        self, first: Floats | None = None, table: bytes = b""
+    ) -> list[bytes | memoryview]:
         """As `model_file.py` lays it out."""
-        return file_content(vars(self.header), self.tensors, first)
+        return file_content(vars(self.header), self.tensors, first, table)
 
     @staticmethod
     def state_tensors(state: Mapping[str, Floats]) -> dict[str, Floats]:

@@ -1,4 +1,7 @@
-"""How a model is laid out: a safetensors file, with its header as one more array of bytes."""
+"""How a model is laid out: a safetensors file, with its header as one more array of bytes.
+
+A last such array may hold the rows that the job carried. The file then also opens as their table.
+"""
 
 import mmap
 from collections.abc import Iterator, Mapping
@@ -12,7 +15,7 @@ from safetensors import safe_open
 from service.contract.stored import FORMAT, require_known_format
 from service.core.arrays import Floats
 
-_HEADER = "header"
+_HEADER, _TABLE = "header", "table"
 _ALIAS = "alias."  # in the metadata, before the name of an array that repeats another
 _LEAST_ALIASED_BYTES = 32 << 10
 _INDEX_BYTES = max(1 << 14, mmap.PAGESIZE)  # whole pages, with room for over a hundred arrays
@@ -20,7 +23,7 @@ _AS_FEATURES = "features"  # stands for a list of columns that only repeats the 
 
 
 def file_content(
-    header: dict[str, Any], tensors: Mapping[str, Floats], first: Floats | None
+    header: dict[str, Any], tensors: Mapping[str, Floats], first: Floats | None, table: bytes
 ) -> list[bytes | memoryview]:
     """The file, in pieces that share the arrays' memory.
 
@@ -31,6 +34,8 @@ def file_content(
     text = orjson.dumps(header, option=orjson.OPT_SERIALIZE_NUMPY)
     arrays = {_HEADER: np.frombuffer(text, np.uint8), **tensors}
     stored, aliases = _each_once(sorted(arrays.items(), key=lambda named: named[1] is not first))
+    if table:
+        stored[_TABLE] = np.frombuffer(table, np.uint8)
     metadata = {"format": str(FORMAT)} | {_ALIAS + name: twin for name, twin in aliases.items()}
     index: dict[str, Any] = {"__metadata__": metadata}
     contents, end = [], 0
@@ -63,7 +68,8 @@ class ModelFile(Mapping[str, Floats]):
         self._file, metadata = file, file.metadata()
         require_known_format(int(metadata["format"]), "result")
         self._text: str | None = metadata.get(_HEADER)  # where format 1 has it
-        self._names = {name: name for name in file.offset_keys() if name != _HEADER} | {
+        stored = (name for name in file.offset_keys() if name not in (_HEADER, _TABLE))
+        self._names = {name: name for name in stored} | {
             key.removeprefix(_ALIAS): metadata[key] for key in metadata if key.startswith(_ALIAS)
         }
 

@@ -109,8 +109,7 @@ class Services:
                 "still work. Upload the rows again, and use the assign route on them.",
                 410,
             )
-        key = job.submission.table
-        return await self.run("quick", lambda: Table.open(self.store.storage.fetch(key)))
+        return await self.run("quick", lambda: Table.open(self.store.storage.fetch(job.table)))
 
     async def job_memory_bytes(self) -> int:
         """The most that a job may need: what the largest worker offers, within our own limit."""

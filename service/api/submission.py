@@ -23,6 +23,7 @@ from service.tables.table import Table
 _SMALL_JOB_SECONDS = 0.1
 _SMALL_JOB_BYTES = 256 << 20
 _LONGEST_RECORDED_VALUE = 400
+_MOST_CARRIED_BYTES = 16 << 10
 _OVERLOADED = (429, 507)  # a full queue or disk, which a second try would only burden further
 
 
@@ -31,10 +32,12 @@ class _Rows:
     """What a job will run on."""
 
     summary: TableSummary
-    key: str
+    key: str | None
     owner: Reference
     dataset_id: str | None = None
     unsaved: Table | None = None
+    carried: bytes = b""
+    """A small table's file. It waits in Redis and ends up in the model, which spares a sync."""
 
 
 async def submit(
@@ -129,7 +132,7 @@ class _Draft:
             table=rows.key,
             table_owner=rows.owner,
             sources={field: model_key(job) for field, job in jobs.items()},
-            needs=needs if rows.unsaved else [*needs, rows.owner],
+            needs=needs if self._has_inline_rows else [*needs, rows.owner],
             explicit_parameters=sorted(explicit),
             bulky_parameters=bulky_key,
             files=files,
@@ -141,7 +144,7 @@ class _Draft:
             fingerprint=self.fingerprint,
         )
         return await call.store.jobs.create(
-            submission, recorded, admission.warnings, settings.max_queued_jobs
+            submission, recorded, admission.warnings, settings.max_queued_jobs, rows.carried
         )
 
     async def _find_rows(self, jobs: dict[str, JobRecord], *, afresh: bool) -> _Rows:
@@ -150,10 +153,11 @@ class _Draft:
             key, summary = await services.referents.table(call.tenant, name, afresh=afresh)
             return _Rows(summary, key, Reference("dataset", name), name)
         if not self._has_inline_rows:
-            lent, summaries = jobs["job_id"].submission, services.referents.summaries
-            if afresh or lent.table not in summaries:
-                summaries[lent.table] = (await services.table(jobs["job_id"])).summary
-            return _Rows(summaries[lent.table], lent.table, lent.table_owner, lent.dataset_id)
+            lender, summaries = jobs["job_id"], services.referents.summaries
+            key, lent = lender.table, lender.submission
+            if afresh or key not in summaries:
+                summaries[key] = (await services.table(lender)).summary
+            return _Rows(summaries[key], key, lent.table_owner, lent.dataset_id)
 
         def build() -> Table:
             return inline_table(parameters, max_columns=services.settings.max_columns)
@@ -162,8 +166,19 @@ class _Draft:
             table = build()
         else:
             table = await services.run("quick" if self.is_small else "slow", build)
+        owner = Reference("job", self.job_id)
+        if carried := _to_carry(table):
+            return _Rows(table.summary, None, owner, carried=carried)
         key = await call.store.files.new_key(call.tenant, "tables")
-        return _Rows(table.summary, key, Reference("job", self.job_id), unsaved=table)
+        return _Rows(table.summary, key, owner, unsaved=table)
+
+
+def _to_carry(table: Table) -> bytes:
+    """The table's file if it is small enough, and otherwise nothing."""
+    if table.has_cells or table.matrix.nbytes > _MOST_CARRIED_BYTES:
+        return b""
+    content = b"".join(table.file_content())
+    return content if len(content) <= _MOST_CARRIED_BYTES else b""
 
 
 def _split(parameters: JobParameters) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -189,15 +204,19 @@ def _encode(value: object) -> bytes:
 
 
 def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[str, Any]) -> None:
-    if (table := rows.unsaved) is not None and not table.has_cells:
-        storage.put(rows.key, table.file_content())
-    elif table is not None:
-        with storage.staging() as folder:
-            folder.mkdir()
-            table.save(folder)
-            storage.publish(folder, rows.key)
+    if rows.unsaved and rows.key:
+        _publish_table(storage, rows.unsaved, rows.key)
     if bulky_key is not None:
         storage.put(bulky_key, [orjson.dumps(bulky)])
+
+
+def _publish_table(storage: Storage, table: Table, key: str) -> None:
+    if not table.has_cells:
+        return storage.put(key, table.file_content())
+    with storage.staging() as folder:
+        folder.mkdir()
+        table.save(folder)
+        storage.publish(folder, key)
 
 
 def _lane(admission: Admission) -> Lane:

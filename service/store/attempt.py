@@ -26,10 +26,11 @@ _log = logging.getLogger(__name__)
 class Attempt:
     """Every call is safe to repeat, and leaves the job alone once another attempt owns it."""
 
-    def __init__(self, database: Database, job: JobRecord) -> None:
+    def __init__(self, database: Database, job: JobRecord, carried_table: str) -> None:
         assert job.attempted_model is not None
         self._database = database
         self.job = job
+        self.carried_table = carried_table  # in base64; empty unless the job carries one
         self.model = job.attempted_model
         self._claim = (job.submission.tenant, job.submission.id, self.model)
 

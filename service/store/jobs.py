@@ -1,5 +1,6 @@
 """The records of jobs, as their callers see them."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class Jobs:
         parameters: Mapping[str, Any],
         warnings: Sequence[Notice],
         max_queued: int,
+        carried_table: bytes = b"",
     ) -> JobRecord:
         """Record and queue a job whose files are published.
 
@@ -39,6 +41,7 @@ class Jobs:
                 orjson.dumps(submission),
                 orjson.dumps(parameters),
                 orjson.dumps([warning.model_dump() for warning in warnings]),
+                b64encode(carried_table),
                 max_queued,
                 *self._queue.messages(submission.lane),
             )

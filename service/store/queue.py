@@ -122,5 +122,6 @@ class Queue:
         if lacks_call:
             await self.call_worker(claim.lane)
         if outcome == "claimed":
-            return Attempt(self._database, JobRecord.parse(found))
+            flat, carried_table = found
+            return Attempt(self._database, JobRecord.parse(flat), carried_table)
         return Bell(claim, found) if outcome == "empty" else None

@@ -67,7 +67,7 @@ class Submission:
     algorithm: str
     lane: Lane
     dataset_id: str | None
-    table: str  # storage key of the rows
+    table: str | None  # storage key of the rows, unless they are few and the job carries them
     table_owner: Reference
     sources: dict[str, str]  # parameter name to the storage key of that job's model
     needs: list[Reference]  # what may not be deleted until the job ends
@@ -109,6 +109,13 @@ class JobRecord:
     def model(self) -> str | None:
         """The storage key of the result, once the job has succeeded."""
         return self.attempted_model if self.status == "succeeded" else None
+
+    @property
+    def table(self) -> str:
+        """The storage key of a successful job's rows. Those that it carried end its model."""
+        key = self.submission.table or self.model
+        assert key is not None
+        return key
 
     @property
     def ended(self) -> bool:

@@ -7,9 +7,11 @@ A folder holds at most two files:
   distance matrix it holds the condensed form.
 - `cells.arrow`: every cell as it was uploaded, unless the matrix says it all.
 
-A table without cells may also be stored as that one file, with no folder.
+A table without cells may also be stored as that one file, with no folder, or as the end of any
+other file.
 """
 
+import math
 import mmap
 import os
 from collections.abc import Callable, Sequence
@@ -38,7 +40,7 @@ class _Footer(BaseModel):
     version: int
     dtype: str
     shape: list[int]
-    offset: int
+    offset: int | None = None  # of the matrix, unless the footer follows it directly
     has_cells: bool
     unused_cells: list[int]
     named: bool
@@ -65,10 +67,22 @@ class Table:
         """Map a saved table. Writes to its matrix stay private to this process."""
         with (path / MATRIX_FILE if path.is_dir() else path).open("rb", buffering=0) as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        length = int.from_bytes(content[-8:], "little")
-        footer = _read_footer(content[-8 - length : -8])
-        matrix = np.ndarray(footer.shape, np.dtype(footer.dtype), content, footer.offset)
-        load_cells = (lambda: map_cells(path / CELLS_FILE)) if footer.has_cells else None
+        return cls.read(content, lambda: map_cells(path / CELLS_FILE))
+
+    @classmethod
+    def read(
+        cls, content: mmap.mmap | bytes, load_cells: Callable[[], Any] | None = None
+    ) -> "Table":
+        """The table whose `file_content` ends this content."""
+        end = len(content) - 8 - int.from_bytes(content[-8:], "little")
+        footer = _read_footer(content[end:-8])
+        dtype, offset = np.dtype(footer.dtype), footer.offset
+        if offset is None:
+            offset = end - math.prod(footer.shape) * dtype.itemsize
+        matrix = np.ndarray(footer.shape, dtype, content, offset)
+        if not matrix.flags.behaved:  # Kernels take only what is aligned and writable.
+            matrix = matrix.copy()
+        load_cells = load_cells if footer.has_cells else None
         markers = Markers(tuple(footer.missing_values))
         return cls(footer.summary, matrix, load_cells, footer.named, markers, footer.unused_cells)
 
@@ -82,13 +96,13 @@ class Table:
 
     def file_content(self) -> list[bytes | memoryview]:
         """What `table.bin` holds."""
-        return [self.matrix.reshape(-1).view(np.uint8).data, self._footer(0)]
+        return [self.matrix.reshape(-1).view(np.uint8).data, self._footer(None)]
 
     def write_footer(self, file: IO[bytes], offset: int = 0) -> None:
         """Complete a file that holds the matrix from `offset` on."""
         file.write(self._footer(offset))
 
-    def _footer(self, offset: int) -> bytes:
+    def _footer(self, offset: int | None) -> bytes:
         footer = _Footer(
             version=FORMAT,
             dtype=self.matrix.dtype.str,

@@ -34,7 +34,8 @@ class Assignment:
     parameters: dict[str, Any]
     explicit_parameters: list[str]
     bulky_parameters: str | None
-    table: str
+    table: str | None
+    carried_table: str  # in base64, where `table` is None
     sources: dict[str, str]
     limits: dict[str, int]
     model: str

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -71,7 +72,11 @@ class Runner:
     def _compute(self, assignment: Assignment, progress: Progress, afterwards: ExitStack) -> Model:
         storage = self._storage
         afterwards.callback(self._empty_scratch)
-        table = self._open_table(afterwards.enter_context(storage.holding(assignment.table)))
+        carried = b64decode(assignment.carried_table)
+        if assignment.table is None:
+            table = Table.read(carried)
+        else:
+            table = self._open_table(afterwards.enter_context(storage.holding(assignment.table)))
         sources = {
             field: self._open_model(storage.fetch(key)) for field, key in assignment.sources.items()
         }
@@ -87,7 +92,7 @@ class Runner:
                 progress,
                 saver.write_ahead,
             )
-            saver.save(model)
+            saver.save(model, carried)
         return model
 
     def _empty_scratch(self) -> None:

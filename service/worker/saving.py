@@ -21,7 +21,7 @@ class Saver:
         if settled.nbytes - known >= _LEAST_STEP_BYTES and self._can_lead(settled):
             self._lead_with(settled)
 
-    def save(self, model: Model) -> None:
+    def save(self, model: Model, carried_table: bytes = b"") -> None:
         arrays = sorted(model.tensors.values(), key=lambda array: -array.nbytes)
         if self._ahead is None:
             for longest in arrays[:1]:
@@ -31,7 +31,7 @@ class Saver:
         else:  # It has since been put in other units or rows.
             self._ahead = None
             self._file.discard()
-        content = model.file_content(self._ahead)
+        content = model.file_content(self._ahead, carried_table)
         self._require_room(sum(map(len, content)))
         self._file.complete(content)
 

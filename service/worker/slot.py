@@ -169,6 +169,7 @@ def _assignment(attempt: Attempt) -> Assignment:
         explicit_parameters=submission.explicit_parameters,
         bulky_parameters=submission.bulky_parameters,
         table=submission.table,
+        carried_table=attempt.carried_table,
         sources=submission.sources,
         limits=submission.limits,
         model=attempt.model,

@@ -74,6 +74,7 @@ local function finish(job, status, ...)
   move(job, status)
   redis.call('HSET', job.key, 'finished_at', stamp(now), ...)
   redis.call('HDEL', job.key, 'beat_at', 'lease')
+  if not given(job.table) then redis.call('DEL', keys.carried(job.tenant, job.id)) end
   count_users(job, -1)
   count_outcome(job)
   if given(job.ttl_seconds) then expire(job.tenant, 'job', job.id, job.ttl_seconds) end
@@ -99,7 +100,7 @@ function operations.find_idempotent(tenant, digest)
 end
 
 -- Returns the outcome, the record, and 1 if a worker must be called.
-function operations.create_job(format, submission, parameters, warnings, max_queued, stream, group)
+function operations.create_job(format, submission, parameters, warnings, carried, max_queued, stream, group)
   local job = cjson.decode(submission)
   if given(job.idempotency_key) then
     local earlier = operations.find_idempotent(job.tenant, job.idempotency_key)
@@ -114,6 +115,7 @@ function operations.create_job(format, submission, parameters, warnings, max_que
   job.sequence = redis.call('INCR', keys.sequence(job.tenant))
   redis.call('HSET', job.key, 'format', format, 'submission', submission, 'parameters', parameters,
     'warnings', warnings, 'sequence', job.sequence, 'created_at', stamp(now))
+  if carried ~= '' then redis.call('SET', keys.carried(job.tenant, job.id), carried) end
   index(job, '', true)
   move(job, 'queued')
   count_users(job, 1)

@@ -15,6 +15,8 @@ function keys.datasets(tenant) return 'clustering:' .. tenant .. ':datasets' end
 function keys.jobs(tenant, status, algorithm, dataset_id)
   return 'clustering:' .. tenant .. ':jobs:' .. status .. ':' .. algorithm .. ':' .. dataset_id
 end
+-- String: the few rows that an unfinished job carries, in base64.
+function keys.carried(tenant, id) return 'clustering:' .. tenant .. ':carried:' .. id end
 -- String: the job that an Idempotency-Key made.
 function keys.idempotency(tenant, digest) return 'clustering:' .. tenant .. ':idempotency:' .. digest end
 -- Sorted set: 'tenant:id' of a lane's queued or running jobs, in the order of their turns.

@@ -82,7 +82,8 @@ local function first_suitable(lane, format, memory_bytes)
 end
 
 -- Make the attempt the owner of the lane's next job. Returns the outcome, 1 if another worker must
--- be called, and the job's record or the bell to listen to. `Queue.claim` explains the outcomes.
+-- be called, and the job's record with its carried table, or the bell to listen to. `Queue.claim`
+-- explains the outcomes.
 -- A 'repeat' `turn` may have been made before and its answer lost. The 'last' asks for no bell.
 function operations.claim_job(lane, stream, group, attempt, turn, format, memory_bytes, lease)
   local job = turn == 'repeat' and find_owned(lane, attempt)
@@ -106,7 +107,8 @@ function operations.claim_job(lane, stream, group, attempt, turn, format, memory
     redis.call('HSET', job.key, 'model', model, 'lease', lease,
       'attempts', job.attempts + 1, 'started_at', stamp(now), 'beat_at', stamp(now))
   end
-  return { 'claimed', operations.lacks_call(lane, stream, group), redis.call('HGETALL', job.key) }
+  local found = { redis.call('HGETALL', job.key), redis.call('GET', keys.carried(job.tenant, job.id)) or '' }
+  return { 'claimed', operations.lacks_call(lane, stream, group), found }
 end
 
 -- Say that the attempt is alive. Returns whether it still owns the job.
