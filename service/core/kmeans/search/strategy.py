@@ -40,6 +40,7 @@ from service.core.tally import tally
 _SUMMARY_ROWS_PER_CENTER = 8
 _AMPLE_SWAPS_PER_CENTER = 4  # With so many, breathing adds nothing.
 _USEFUL_SWAPS_PER_CENTER = 1
+_QUICK_ROUND = 0.5  # of the swaps, which go first where there is work to spare
 _CANDIDATES = 2  # for each centre of a chain's start
 _BREATHING_SHARE = 0.6  # The rest of the work settles what it found.
 _FEW_PASSES = 3  # With less work than this, the search is hasty.
@@ -130,15 +131,18 @@ def _swap(
     plan, each = plan_swaps(len(x), x.shape[1], k, work), budget.chain_share
     swaps = min(budget.swaps * max(k**1.5, min(len(x), 1000) / 25), 8 * each * plan.swaps)
     chain = (_table_chain if plan.by_table else _center_chain)(x, weights, k, centers)
-    advance = tally(progress, budget.chains)
 
     def run_chain(share: float, stream: np.random.Generator) -> tuple[float, Floats]:
         found = chain(int(share * swaps) + 1, share * each * plan.work, stream)
         advance(share)
         return found
 
+    rounds = budget.rounds if centers is None else (1,)
+    if len(rounds) == 1 < budget.chains and (1 + _QUICK_ROUND) * swaps <= each * plan.swaps:
+        rounds = (_QUICK_ROUND, 1)
+    advance = tally(progress, budget.chains * sum(rounds))
     ends: list[tuple[float, Floats]] = []
-    for share in budget.rounds if centers is None else (1,):
+    for share in rounds:
         streams = random.spawn(budget.chains) if budget.chains > 1 else [random]
         latest = parallel.map_items(partial(run_chain, share), streams)
         ends = [min(ends + latest, key=lambda end: end[0])]
