@@ -59,10 +59,9 @@ def kmeans(
         initial_centers = None if initial_centers is None else unit_rows(initial_centers)
     random = np.random.default_rng(seed)
     if effort == "plain":
-        centers = (
-            _start(x, weights, k, init, random) if initial_centers is None else initial_centers
-        )
-        lloyd = Lloyd(x, centers, weights, spherical)
+        if initial_centers is None:
+            initial_centers = _start(x, weights, k, init, random, greedy=True)
+        lloyd = Lloyd(x, initial_centers, weights, spherical)
         return lloyd.run(max_iter or MAX_ITER, tol or 0.0, history=history, progress=progress)
 
     budget = effort if isinstance(effort, Budget) else BUDGETS[effort]
@@ -100,12 +99,13 @@ def _in_order_of(given: Floats, found: Floats) -> Floats:
 
 
 def _start(
-    x: Floats, weights: Floats | None, k: int, init: Init, random: np.random.Generator
-) -> Floats:
+    x: Floats, weights: Floats | None, k: int, init: Init, random: np.random.Generator,
+    greedy: bool = False,
+) -> Floats:  # fmt: skip
     rows = (
         random_rows(len(x), weights, k, random)
         if init == "random"
-        else plus_plus(x, weights, k, random)
+        else plus_plus(x, weights, k, random, greedy)
     )
     return x[rows].astype(np.float64)
 

@@ -1,16 +1,24 @@
 """The nearest centre of each row, for k-means, its variants, quantisation and predict.
 
-There are three ways to find it, with one answer: `direct` for little work, `sieve` for many wide
+There are three ways to find it, with one answer: `direct` for little work or few centres, `sieve` for many wide
 centres, and `yinyang` for the rest.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from service.core.arrays import Floats, Ints
 from service.core.kmeans.labelling import sieve
-from service.core.kmeans.labelling.direct import UNLABELLED, Answers, direct_work, label_directly
+from service.core.kmeans.labelling.direct import (
+    UNLABELLED,
+    Answers,
+    beats_screening,
+    direct_work,
+    label_block,
+    label_directly,
+)
 from service.core.kmeans.labelling.yinyang import Labeller
 from service.core.kmeans.totals import Totals
 
@@ -49,7 +57,9 @@ def count_afresh(totals: Totals, **rivalry: Floats) -> None:
     """Label the rows by the totals' centres, and sum them. `rivalry` is as in `Answers`."""
     answers = Answers(totals.labels, **rivalry)
     shape = (*totals.x.shape, len(totals.centers))
-    if _is_direct(*shape) or sieve.suits(*shape):
+    if _is_direct(*shape):
+        totals.recount(partial(label_block, totals.x, totals.centers, answers))
+    elif sieve.suits(*shape):
         label_afresh(totals.x, totals.centers, answers)
         totals.recount()
     else:
@@ -71,7 +81,7 @@ def label_afresh(x: Floats, centers: Floats, answers: Answers) -> None:
 
 def _is_direct(n: int, d: int, k: int) -> bool:
     """Whether measuring every distance is the quickest way to label rows afresh."""
-    return is_little_work(n, d, k) or direct_work(1, d, k) < 0.25 * d + 4
+    return is_little_work(n, d, k) or beats_screening(n, d, k)
 
 
 def is_little_work(n: int, d: int, k: int) -> bool:

@@ -34,7 +34,7 @@ class SmallFit:
             np.empty((2, n), np.int32), np.empty((2, n)), np.zeros(2),
         )  # fmt: skip
         # Of two clusters, each is the other's only rival.
-        self._columns = columns_for(self._draft) if k > 2 else RIVALS_ONLY
+        self._columns = columns_for(self._draft.centers) if k > 2 else RIVALS_ONLY
 
     @property
     def labels(self) -> Ints:

@@ -167,6 +167,16 @@ def mask_bits(_: Any, mask: Any) -> Any:
 
 
 @instruction
+def first_lane(_: Any, value: Any) -> Any:
+    """The scalar in a vector's first lane."""
+
+    def emit(_: Any, builder: Any, __: Any, operands: Any) -> Any:
+        return builder.extract_element(operands[0], _INDEX(0))
+
+    return value.element(value), emit
+
+
+@instruction
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set in an integer other than zero."""
 

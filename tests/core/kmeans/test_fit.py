@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 from scipy.stats import chisquare
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_digits, load_iris, make_blobs
 
 from service.core.errors import UnusableDataError
 from service.core.kmeans.budgets import BUDGETS
@@ -296,6 +297,30 @@ def test_seeding_draws_from_the_exact_distribution():
     draws = [tuple(plus_plus(x, None, 3, rng)) for _ in range(2000)]
     counts = [draws.count(picks) for picks in chances]
     assert chisquare(counts, 2000 * np.array(list(chances.values()))).pvalue > 0.01
+
+
+def test_a_plain_start_usually_has_a_centre_in_every_group():
+    found = 0
+    for seed in range(20):
+        x, groups = make_blobs(5000, 16, centers=8, center_box=(-5, 5), random_state=seed)
+        found += len(set(groups[plus_plus(x, None, 8, np.random.default_rng(seed), True)])) == 8
+    assert found >= 19
+
+
+@pytest.mark.parametrize("k", [2, 5, 9])
+def test_a_greedy_start_takes_no_row_twice_and_none_without_weight(k):
+    x, weights = padded([0, 1, 3, 7, 7, 20, 1e6] * 9, 2), np.tile([1.0, 2, 1, 1, 1, 1, 0], 9)
+    picks = x[plus_plus(x, weights, k, np.random.default_rng(k), greedy=True), 0]
+    assert len(set(picks)) == len(picks) == min(k, 5)
+    assert picks.max() <= 20
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_merging_clusters_of_equal_mass_is_wards_method(seed):
+    x = np.random.default_rng(seed).normal(size=(60, 3))
+    labels = fcluster(linkage(x, "ward"), 12, "maxclust")
+    expected = [x[labels == label].mean(axis=0) for label in set(labels)]
+    assert cdist(expected, merge_down(x, np.ones(60), 12)).min(axis=1).max() < 1e-12
 
 
 def test_merging_takes_the_cheapest_pairs_not_the_nearest():

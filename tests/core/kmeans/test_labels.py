@@ -207,3 +207,21 @@ def test_the_sieve_finds_rivals_about_as_near_as_the_second():
     assert (rivals != labels).all()
     np.testing.assert_allclose(spans, distances[np.arange(300), [labels, rivals]], rtol=1e-3)
     np.testing.assert_allclose(spans[1], np.sort(distances, axis=1)[:, 1], rtol=0.01)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 3, 7, 15])
+def test_narrow_rows_get_the_same_answers_side_by_side_as_one_by_one(width, dtype):
+    def answers_for(x):
+        (labels, rivals), spans = np.empty((2, len(x)), np.int32), np.empty((2, len(x)))
+        label_directly(x, centers, found := Answers(labels, np.empty(len(x)), rivals, spans))
+        return found
+
+    rng = np.random.default_rng(0)
+    x, centers = rng.integers(5, size=(1001, width)).astype(dtype) / 3, rng.random((7, width))
+    centers[4] = centers[1]
+    apart = [answers_for(x[start : start + 91]) for start in range(0, len(x), 91)]
+    for together, parts in zip(answers_for(x), zip(*apart, strict=True), strict=True):
+        np.testing.assert_array_equal(together, np.concatenate(parts, axis=-1))
+    np.testing.assert_array_equal(nearest_centers(x, centers).labels, answers_for(x).labels)
+    assert_nearest(x, centers, answers_for(x).labels)

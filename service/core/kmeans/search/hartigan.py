@@ -64,7 +64,7 @@ def can_leave(mass: float, weight: float) -> bool:
 
 
 @inline_kernel
-def _cheapest_to_join(x: Floats, row: int, weight: float, own: Index, columns: Floats) -> int:
+def cheapest_to_join(x: Floats, row: int, weight: float, own: Index, columns: Floats) -> int:
     """The other cluster whose cost the row would raise least. See `sweep` for `columns`."""
     d, width = x.shape[1], columns.shape[1]
     least, best = simd.splat(np.inf), simd.splat(0.0)
@@ -89,16 +89,16 @@ def _cheapest_to_join(x: Floats, row: int, weight: float, own: Index, columns: F
 
 
 @inline_kernel
-def _mirror(centers: Floats, mass: Floats, cluster: Index, columns: Floats) -> None:
+def mirror(centers: Floats, mass: Floats, cluster: Index, columns: Floats) -> None:
     """Copy one cluster into `columns`."""
     for column in range(centers.shape[1]):
         columns[column, np.uintp(cluster)] = centers[np.uintp(cluster), column]
     columns[centers.shape[1], np.uintp(cluster)] = mass[np.uintp(cluster)]
 
 
-def columns_for(draft: Draft) -> Floats:
+def columns_for(centers: Floats) -> Floats:
     """The scratch space with which `sweep` considers every cluster for a row."""
-    k, d = draft.centers.shape
+    k, d = centers.shape
     columns = np.full((d + 2, k + -k % (2 * LANES)), np.inf)
     columns[d], columns[d + 1] = 1, np.arange(columns.shape[1])
     return columns
@@ -121,7 +121,7 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
         for column in range(d):
             before[cluster, column] = centers[cluster, column]
         if len(columns):
-            _mirror(centers, mass, cluster, columns)
+            mirror(centers, mass, cluster, columns)
     saved, offers, moves, near_drift = 0.0, 0, 0, 0
     for row in range(n):
         own, rival = np.uintp(links[OWN, row]), np.uintp(links[RIVAL, row])
@@ -139,7 +139,7 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
             continue
         offers += 1
         if len(columns):
-            rival = np.uintp(_cheapest_to_join(x, row, weight, np.int64(own), columns))
+            rival = np.uintp(cheapest_to_join(x, row, weight, np.int64(own), columns))
         near = squared_distance(x, row, centers, np.int64(own))
         far = squared_distance(x, row, centers, np.int64(rival))
         fall, rise = (
@@ -156,8 +156,8 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
             shift_mean(x, row, weight, centers, mass, np.int64(rival))
             own, rival = rival, own
             if len(columns):
-                _mirror(centers, mass, np.int64(own), columns)
-                _mirror(centers, mass, np.int64(rival), columns)
+                mirror(centers, mass, np.int64(own), columns)
+                mirror(centers, mass, np.int64(rival), columns)
         links[OWN, row], links[RIVAL, row] = own, rival
         spans[OWN, row], spans[RIVAL, row] = np.sqrt(near), np.sqrt(far)
 

@@ -1,12 +1,14 @@
 """Fewer centres, by merging the pairs that raise the cost least (Ward's criterion)."""
 
+import heapq
+
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
 from service.core.distance.pair import squared_distance
 from service.core.kmeans.nearest import nearest_and_rivals
-from service.core.kmeans.search.hartigan import shift_mean
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.kmeans.search.hartigan import cheapest_to_join, columns_for, mirror, shift_mean
+from service.core.runtime.compiler import inline_kernel, kernel
 
 
 def merge_down(centers: Floats, mass: Floats, k: int) -> Floats:
@@ -17,7 +19,7 @@ def merge_down(centers: Floats, mass: Floats, k: int) -> Floats:
     (itself, partners), _ = nearest_and_rivals(centers, centers)
     partners = np.where(itself == np.arange(count), partners, itself)
     alive = np.ones(count, np.bool_)
-    _merge(centers, mass, partners, np.empty(count), alive, count - k)
+    _merge(centers, mass, columns_for(centers), partners, alive, count - k)
     return centers[alive]
 
 
@@ -29,32 +31,23 @@ def _rise(centers: Floats, mass: Floats, one: int, other: Index) -> float:
     return float(share * mass[other] * squared_distance(centers, one, centers, other))
 
 
-@lean_kernel
+@kernel
 def _merge(
-    centers: Floats, mass: Floats, partners: Ints, rises: Floats, alive: Ints, merges: int
+    centers: Floats, mass: Floats, columns: Floats, partners: Ints, alive: Ints, merges: int
 ) -> None:
     """Merge cheapest first. A merge makes others only dearer, so stale pairs can wait."""
-    count = len(centers)
-    for one in range(count):
-        rises[one] = _rise(centers, mass, one, np.int64(partners[one]))
+    for one in range(len(mass)):
+        mirror(centers, mass, one, columns)
+    pairs = [(_rise(centers, mass, one, np.int64(partners[one])), one) for one in range(len(mass))]
+    heapq.heapify(pairs)
     while merges:
-        one = -1
-        for other in range(count):
-            if alive[other] and (one < 0 or rises[other] < rises[one]):
-                one = other
+        rise, one = heapq.heappop(pairs)
         partner = np.int64(partners[one])
-        if (
-            partner != one
-            and alive[partner]
-            and not _rise(centers, mass, one, partner) > rises[one]
-        ):
+        if partner != one and alive[partner] and not _rise(centers, mass, one, partner) > rise:
             if mass[one] > 0:
                 shift_mean(centers, one, mass[one], centers, mass, partner)
-            alive[one], merges = False, merges - 1
-            continue
-        partners[one] = one
-        for other in range(count):
-            if alive[other] and other != one:
-                rise = _rise(centers, mass, one, other)
-                if partners[one] == one or rise < rises[one]:
-                    rises[one], partners[one] = rise, other
+                mirror(centers, mass, partner, columns)
+            alive[one], columns[0, one], merges = False, np.inf, merges - 1
+        else:
+            partners[one] = partner = cheapest_to_join(centers, one, mass[one], one, columns)
+            heapq.heappush(pairs, (_rise(centers, mass, one, partner), one))

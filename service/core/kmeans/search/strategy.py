@@ -98,7 +98,7 @@ def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Genera
     """`given`, or k-means++ on a few rows per centre: the search mends whatever those miss."""
     if given is not None:
         return given
-    size = max(2048, 8 * k)
+    size = max(2048, min(8 * k, 4 * k + 2048))
     if len(sample.x) > 2 * size:
         few = sample.x[draw_evenly(len(sample.x), sample.weights, size, random)]
         if len(picks := plus_plus(few, None, k, random)) == k:

@@ -42,7 +42,9 @@ def swap_search(
     best, held, trial = start.copy(), start.copy(), start.copy()
     trial.ledger[WORK] = 0
     n, k = len(x), len(start.mass)
-    scratch = _Scratch(columns_for(start), np.empty_like(start.centers), np.empty(n), np.empty(k))
+    scratch = _Scratch(
+        columns_for(start.centers), np.empty_like(start.centers), np.empty(n), np.empty(k)
+    )
     _search(x, weights, best, held, trial, random.random((swaps, DRAWS)), work, scratch)
     return best
 
