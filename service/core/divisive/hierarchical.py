@@ -2,6 +2,7 @@
 
 from service.core.arrays import Floats
 from service.core.divisive.center_tree import CenterTree, assemble
+from service.core.divisive.sizes import MOST_REALIGNED_LEAVES
 from service.core.divisive.splitting import Node, Splitter
 from service.core.progress import Progress, unwatched
 
@@ -12,12 +13,23 @@ def hierarchical_kmeans(
 ) -> CenterTree:  # fmt: skip
     """A tree of `branching ** depth` leaves; fewer where a cluster has too few distinct rows."""
     splitter = Splitter(x, branching, seed, sample_size)
-    splits: list[Node] = []
-    level = [splitter.root]
+    levels = [[splitter.root]]
     for reached in range(depth):
-        splitter.split(level, levels_below=depth - reached - 1)
-        parents = sorted((node for node in level if node.children), key=lambda node: -node.gain)
-        splits += parents
-        level = [child for parent in parents for child in parent.children or ()]
+        if reached:
+            levels.append(_children(levels[-1]))
+        splitter.split(levels[-1], levels_below=depth - reached - 1)
         progress((reached + 1) / depth)
-    return assemble(x, splitter, splits)
+    if depth > 1 and x.shape[1] > 1 and branching**depth <= MOST_REALIGNED_LEAVES:
+        for node in levels[-2]:
+            splitter.realign(node)
+        levels[-1] = _children(levels[-2])
+    return assemble(x, splitter, [node for level in levels for node in _parents(level)])
+
+
+def _parents(level: list[Node]) -> list[Node]:
+    """Those that are split, the greatest gain first."""
+    return sorted((node for node in level if node.children), key=lambda node: -node.gain)
+
+
+def _children(level: list[Node]) -> list[Node]:
+    return [child for parent in _parents(level) for child in parent.children or ()]

@@ -9,6 +9,8 @@ SHARED_VALUES = 2**21
 """A cluster of more values is routed alone, on all threads. Smaller ones go side by side."""
 LARGE_AT_ONCE = 2
 """How many such large clusters fit their centres side by side."""
+MOST_REALIGNED_LEAVES = 64
+"""A larger tree is wanted for its speed, and keeps the borders that k-means drew."""
 
 
 def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
@@ -25,6 +27,11 @@ def sampling(n: int, d: int, branching: int, most: int | None = None) -> Callabl
         return lambda _: most
     least, share = max(8192 if branching == 2 else 2048, 128 * branching), max(0.25, 2**15 / n)
     return lambda rows: max(least, min(int(share * rows), max(2**14, 2**22 // (d + 16))))
+
+
+def border_rows(n: int, d: int) -> int:
+    """How many of a cluster's `n` rows decide where the borders between its children move."""
+    return min(n, max(64, min(n // 10, 2**20 // (d + 4))))
 
 
 def memory_bytes(n: int, d: int, branching: int, leaves: int, most: int | None = None) -> int:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from service.core.arrays import Floats, Ints
+from service.core.divisive.borders import suit_borders
 from service.core.divisive.line_cuts import MOST_LEAVES, suit_leaves
 from service.core.divisive.lookahead import best_for_two_levels
 from service.core.divisive.sizes import LARGE_AT_ONCE, SHARED_VALUES, sampling
@@ -34,6 +36,7 @@ _STEPPED_VALUES = 2**20  # From here, Lloyd's steps in vector registers beat mov
 _MOST_STEPS = 60
 _FEW_CLOSE_CALLS = 0.02
 _TOL = 3e-6
+_WORTH_ROUTING = 3e-5  # of a cluster's cost, which moving its borders must save
 _SAMPLING_TOL = 0.02  # of a sample's own error, which is about k / rows of the cost
 _LOOKAHEAD = 12  # rows
 _COUNT, _SQUARES = -2, -1  # The columns that follow a child's sum of (row − guide).
@@ -95,6 +98,31 @@ class Splitter:
                 self._split(node, guides)
         parallel.map_items(lambda node: self._split(node, guides_for(node)), nodes[large:])
 
+    def realign(self, node: Node) -> None:
+        """Suit a node's split to its grandchildren, which must be leaves, unless that is worse."""
+        children = node.children or ()
+        if not 1 < len(children) <= self._x.shape[1] + 1:
+            return
+        below = [child.children or [child] for child in children]
+        guides, before = np.array([child.guide for child in children]), _two_levels(node)
+        means = [np.array([leaf.mean for leaf in leaves]) for leaves in below]
+        members = np.sort(self.order[node.start : node.stop])  # to read memory in its order
+        moved, saving = suit_borders(self._x, members, guides, means)
+        if saving <= _WORTH_ROUTING * sum(leaf.squares for leaves in below for leaf in leaves):
+            return
+        self.order[node.start : node.stop] = members
+        self._split_twice(node, moved, means)
+        if any(new < old for new, old in zip(_two_levels(node), before, strict=True)):
+            earlier = [np.array([leaf.guide for leaf in leaves]) for leaves in below]
+            self._split_twice(node, guides, earlier)
+
+    def _split_twice(self, node: Node, guides: Floats, below: Sequence[Floats]) -> None:
+        node.children, node.gain = (), 0.0
+        self._split(node, guides)
+        for child, its_guides in zip(node.children, below, strict=False):
+            child.children = ()
+            self._split(child, its_guides)
+
     def _split(self, node: Node, guides: Floats) -> None:
         children = self._route(node.start, node.stop, guides)
         if len(children) > 1:
@@ -109,7 +137,7 @@ class Splitter:
         origin = self._x[self.order[node.start]].astype(np.float64)
         size = min(node.size, self._sample_size(node.size))
         if is_wide(size, width, k):
-            rows, weights = self._sample(node, origin, size)
+            rows, weights = self._sample(node, origin, size, self._x.dtype)
             centers = kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
             return np.asarray(centers + origin)
         # The starts may take about as long as routing the node's rows will.
@@ -125,16 +153,34 @@ class Splitter:
         some = max(_SETTLING_ROWS, 4 * few)
         for count in [some] * (2 * some < size) + [size] * (few < size):
             tol = _SAMPLING_TOL * k / count if count < node.size else _TOL
-            is_last = count == size
-            centers, is_done = _settled(*self._sample(node, origin, count), centers, tol, is_last)
+            centers, is_done = self._settled(node, origin, count, centers, tol, count == size)
             if is_done:
                 break
         if looks_ahead and width == 1 and (leaves := k**levels_below) <= MOST_LEAVES:
             centers = suit_leaves(*self._sample(node, origin, min(size, some)), centers, leaves)
         return np.asarray(centers + origin)
 
-    def _sample(self, node: Node, origin: Floats, size: int) -> tuple[Floats, Floats]:
-        rows, weights = np.empty((size + 1, len(origin))), np.empty(size + 1)
+    def _settled(
+        self, node: Node, origin: Floats, size: int, centers: Floats, tol: float, is_last: bool
+    ) -> tuple[Floats, bool]:
+        """A sample's local optimum near `centers`, and whether to stop there.
+
+        Where few rows lie near a boundary, a larger sample would not move it.
+        """
+        if size * (len(origin) + 24) < _STEPPED_VALUES or len(centers) <= 2:
+            fit = SmallFit(*self._sample(node, origin, size), len(centers))
+            return fit.settled(centers, tol), is_last or fit.close_share < _FEW_CLOSE_CALLS
+        rows, weights = self._sample(node, origin, size, self._x.dtype)
+        # One of these steps saves less than a sweep of single moves does.
+        centers = Lloyd(rows, centers, weights).run(_MOST_STEPS, tol / 5, momentum=True).means
+        if is_last:
+            return centers, True
+        return centers, close_share(nearest_and_rivals(rows, centers)[1]) < _FEW_CLOSE_CALLS
+
+    def _sample(
+        self, node: Node, origin: Floats, size: int, dtype: DTypeLike = np.float64
+    ) -> tuple[Floats, Floats]:
+        rows, weights = np.empty((size + 1, len(origin)), dtype), np.empty(size + 1)
         stretch = slice(node.start, node.stop)
         count = _draw(
             self._x, self.order[stretch], self._distances[stretch], node.squares,
@@ -170,19 +216,11 @@ class Splitter:
         return children
 
 
-def _settled(
-    rows: Floats, weights: Floats, centers: Floats, tol: float, is_last: bool
-) -> tuple[Floats, bool]:
-    """The local optimum near `centers`, and whether to stop there.
-
-    Where few rows lie near a boundary, a larger sample would not move it.
-    """
-    if rows.size < _STEPPED_VALUES or len(centers) <= 2:
-        fit = SmallFit(rows, weights, len(centers))
-        return fit.settled(centers, tol), is_last or fit.close_share < _FEW_CLOSE_CALLS
-    # One of these steps saves less than a sweep of single moves does.
-    centers = Lloyd(rows, centers, weights).run(_MOST_STEPS, tol / 5, momentum=True).means
-    return centers, is_last or close_share(nearest_and_rivals(rows, centers)[1]) < _FEW_CLOSE_CALLS
+def _two_levels(node: Node) -> tuple[int, float]:
+    """How many clusters a node's split and those of its children make, and what they gain."""
+    children = node.children or ()
+    leaves = sum(len(child.children or [child]) for child in children)
+    return leaves, node.gain + sum(child.gain for child in children)
 
 
 @lean_kernel

@@ -9,7 +9,7 @@ from service.core.arrays import Bools, Floats, Ints
 from service.core.covariance.moments import Moments
 from service.core.covariance.rank import RANK_TOLERANCE
 from service.core.covariance.tiles import padded_width
-from service.core.runtime import parallel
+from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import kernel, spliced_kernel
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -17,6 +17,8 @@ FARTHEST = 1e290
 """Caps a squared distance, so that a sum of log-densities stays finite."""
 
 _BLOCK_OPERATIONS = 2**20
+_LANES = simd.FLOAT64_LANES
+_RUN = 2 * _LANES
 
 
 class Components(NamedTuple):
@@ -108,6 +110,7 @@ def _factorize(
 ) -> None:
     """Fill the arrays of a `Density`, and `singular`, for the components from `start` to `stop`."""
     height, d = covariances.shape[1:]
+    panels = np.empty((2 * -(-d // _RUN) if height > 1 else 0, d, _RUN))
     log_scale = 0.0
     for j in range(start, stop):
         if j >= len(factors):
@@ -119,7 +122,7 @@ def _factorize(
                     tied_means[j, row] += factors[0, row, column] * gap
         else:
             if height > 1:
-                singular[j] = _invert_cholesky(covariances[j], floor, factors[j])
+                singular[j] = _invert_cholesky(covariances[j], floor, factors[j], panels)
             else:
                 singular[j] = _invert_deviations(covariances[j, 0], floor, factors[j, 0])
             log_scale = 0.0
@@ -142,46 +145,52 @@ def _invert_deviations(variances: Floats, floor: Floats, scales: Floats) -> bool
 
 
 @spliced_kernel
-def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats) -> bool:
+def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats, panels: Floats) -> bool:
     """Write L⁻¹, where L Lᵀ = `covariance`; return whether a variance had to be raised.
 
-    Row by row, so that the inner loops run along rows of Lᵀ and of L⁻¹. Past a negligible pivot,
-    rounding errors would grow without bound, so it starts again with every variance a shade larger.
+    Row by row: `panels` gets the rows of Lᵀ and then those of L⁻¹, each cut into runs of two
+    vectors. Past a negligible pivot, rounding errors would grow without bound, so it starts again
+    with every variance a shade larger.
     """
-    d, raised, row = len(covariance), False, 0
-    upper = np.empty((d, d))
+    d, half, raised, row = len(covariance), len(panels) // 2, False, 0
     while row < d:
-        _eliminate(covariance, row, upper, factor)
-        rest, least = upper[row, row:], max(floor[row], RANK_TOLERANCE * covariance[row, row])
-        if not rest[0] > least:
+        own, place = row // _RUN, row % _RUN
+        _eliminate(covariance, row, panels)
+        pivot = panels[own, row, place]
+        least = max(floor[row], RANK_TOLERANCE * covariance[row, row])
+        if not pivot > least:
             if not raised:
                 for column in range(d):
                     covariance[column, column] *= 1 + RANK_TOLERANCE
                 raised, row = True, 0
                 continue
-            covariance[row, row] += least - rest[0]
-            rest[0] = least
-        scale = 1 / math.sqrt(rest[0])
-        factor[row, row] = 1.0
-        for column in range(d - row):
-            rest[column] *= scale
-        for column in range(row + 1):
-            factor[row, column] *= scale
+            covariance[row, row] += least - pivot
+            pivot = least
+        scale = 1 / math.sqrt(pivot)
+        for panel in range(own, half + own + 1):
+            for at in range((panel * d + row) * _RUN, (panel * d + row + 1) * _RUN, _LANES):
+                simd.store(panels, at, simd.load(panels, at) * simd.splat(scale))
+        panels[half + own, row, place] = scale
         row += 1
+    for row in range(d):
+        for column in range(np.uintp(row + 1)):
+            factor[row, column] = panels[half + column // _RUN, row, column % _RUN]
     return raised
 
 
 @spliced_kernel
-def _eliminate(covariance: Floats, row: int, upper: Floats, factor: Floats) -> None:
-    """Write a row of Lᵀ to `upper` and of L⁻¹ to `factor`, unscaled, from the rows above."""
-    rest, line = upper[row, row:], factor[row, :row]
-    for column in range(len(rest)):
-        rest[column] = covariance[row, row + column]
-    for column in range(row):
-        line[column] = 0.0
-    for above in range(row):
-        share, source, earlier = upper[above, row], upper[above, row:], factor[above]
-        for column in range(len(rest)):
-            rest[column] -= share * source[column]
-        for column in range(above + 1):
-            line[column] -= share * earlier[column]
+def _eliminate(covariance: Floats, row: int, panels: Floats) -> None:
+    """Write a row of Lᵀ and of L⁻¹, unscaled and but for the latter's diagonal, from those above."""
+    d, half, own = len(covariance), len(panels) // 2, row // _RUN
+    for panel in range(own, half + own + 1):
+        at = (panel * d + row) * _RUN
+        low = high = simd.splat(0.0)
+        for above in range(max(0, panel - half) * _RUN, row):
+            share = simd.load_splat(panels, (own * d + above) * _RUN + row % _RUN)
+            source = (panel * d + above) * _RUN
+            low = low - share * simd.load(panels, source)
+            high = high - share * simd.load(panels, source + _LANES)
+        simd.store(panels, at, low)
+        simd.store(panels, at + _LANES, high)
+    for column in range(np.uintp(row), np.uintp(d)):
+        panels[column // _RUN, row, column % _RUN] += covariance[row, column]

@@ -14,6 +14,7 @@ from service.core.runtime.compiler import inline_kernel, lean_kernel
 _BLOCK_WORK = 150_000
 _MOST_BLOCKS = 16
 _CACHED_BYTES = 2**21  # So many bytes of rows are still in the cache once they are labelled.
+_OPEN_SHARE = 1 / 8  # of the rows, whose labels their bounds leave open in a typical step
 _GLANCE = 32  # Labels that are compared at once.
 _MASS, _COUNT, _COST = -3, -2, -1  # A cluster's last sums. Its pull comes first.
 _UNIT_WEIGHTS = np.empty(0)
@@ -110,7 +111,7 @@ class Totals:
                 label(start, stop)
             _transfer(self.x, self._weights, start, stop, self.centers, labels, self.labels, sums)
 
-        work = pass_work(n, d, len(self.centers)) if label else n * (d + 8) / 64
+        work = pass_work(n, d, len(self.centers)) * _OPEN_SHARE if label else n * (d + 8) / 64
         self._sums += self._summed(transfer, work, multiple)
 
     def _summed(

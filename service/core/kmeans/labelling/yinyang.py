@@ -6,6 +6,7 @@ with several it is Yinyang k-means (Ding et al., ICML 2015). Rows that the bound
 screened in float32, and close calls are settled in float64.
 """
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -74,6 +75,7 @@ class Labeller:
         self._chunk = min(_CHUNK_ROWS, _WORD_ROWS * (n // 512 + 1))
         # For each chunk of rows: the lower bounds of each group, then the upper bounds.
         self._layout = (((k - 1) >> self._group_bits) + 2, self._chunk)
+        self._scratches: dict[int, _Scratch] = {}
         chunks = -(-n // self._chunk)
         self._bounds = np.zeros((chunks, *self._layout), np.float32) if keep_bounds else None
 
@@ -122,6 +124,12 @@ class Labeller:
         return label_block
 
     def _scratch(self) -> _Scratch:
+        """This thread's own. Making one costs as much as a late step over thousands of rows."""
+        if (thread := threading.get_ident()) not in self._scratches:
+            self._scratches[thread] = self._new_scratch()
+        return self._scratches[thread]
+
+    def _new_scratch(self) -> _Scratch:
         width = self._chunk + 2 * TILE_ROWS
         open_rows, places, rows = np.empty((3, width), np.int32)
         standing, findings = np.empty((2, len(FINDINGS), width), np.float32)

@@ -1,0 +1,111 @@
+"""Move the borders between a cluster's children to suit the leaves below them.
+
+k-means draws a border halfway between two means. A row near it is better off on the side with the
+nearer leaf, so the border is turned and shifted until it best tells those sides apart, as in tree
+alternating optimisation (Carreira-Perpiñán and Tavallali, NeurIPS 2018).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from service.core.arrays import Floats, Ints
+from service.core.divisive.sizes import border_rows
+from service.core.kmeans.labelling.direct import two_nearest
+from service.core.runtime import parallel
+from service.core.runtime.compiler import lean_kernel
+
+_BLOCK_VALUES = 2**18
+_TURNS = 2
+_STEPS = (1, 1 / 4)  # of the way to the fitted border
+
+
+def suit_borders(
+    x: Floats, members: Ints, guides: Floats, leaves: Sequence[Floats]
+) -> tuple[Floats, float]:
+    """Guides that send more `members` to the child with their nearest leaf, and about the saving.
+
+    `leaves` holds the centres below each child. There may be one more child than columns.
+    """
+    near, reach = _near_a_border(x, members, guides)
+    if not reach > 0:
+        return guides, 0.0
+    origin = guides.mean(axis=0)
+    rows, guides = x.take(near, axis=0) - origin, guides - origin
+    costs = np.array([_scores(rows, own - origin).min(axis=0) for own in leaves])
+    costs -= costs.min(axis=0)
+
+    def cost_of(scores: Floats) -> float:
+        return float((costs * (scores == scores.min(axis=0))).sum())
+
+    saving = 0.0
+    for _ in range(_TURNS):
+        scores = _scores(rows, guides)
+        slopes, shifts, change = _fit(rows, scores, costs, reach / 2)
+        tried = {step: cost_of(scores + step * change) for step in (0, *_STEPS)}
+        if not (step := min(tried, key=tried.__getitem__)):
+            break
+        saving += tried[0] - tried[step]
+        guides = _with_scores(guides - step * slopes / 2, (guides**2).sum(axis=1) + step * shifts)
+    return guides + origin, saving
+
+
+def _near_a_border(x: Floats, members: Ints, guides: Floats) -> tuple[Ints, float]:
+    """The members whose two nearest guides differ least in distance², and by how much at most."""
+    margins, count = np.empty(len(members)), border_rows(len(members), x.shape[1])
+    parallel.map_blocks(
+        lambda start, stop: _measure_margins(x, members[start:stop], guides, margins[start:stop]),
+        len(members),
+        _BLOCK_VALUES // x.shape[1] + 1,
+    )
+    step = len(members) // 2**14 + 1  # A few margins tell the bound well enough.
+    reach = float(np.partition(margins[::step], (count - 1) // step)[(count - 1) // step])
+    return members[np.flatnonzero(margins <= reach)[: 2 * count]], reach
+
+
+@lean_kernel
+def _measure_margins(x: Floats, rows: Ints, guides: Floats, margins: Floats) -> None:
+    for place in range(len(rows)):
+        _, least, _, second = two_nearest(
+            x, np.int64(rows[place]), guides, np.int64(0), len(guides)
+        )
+        margins[place] = second - least
+
+
+def _scores(rows: Floats, centers: Floats) -> Floats:
+    """(centres, rows): the squared distances, less each row's squared length."""
+    return np.asarray((centers**2).sum(axis=1)[:, None] - (2 * centers) @ rows.T)
+
+
+def _fit(rows: Floats, scores: Floats, costs: Floats, blur: float) -> tuple[Floats, Floats, Floats]:
+    """A linear change of each guide's scores that brings them closer to `costs` along the borders.
+
+    One step of steepest descent on the squared misfit, with an exact line search. Returns the
+    slopes, the shifts, and the change that they make.
+    """
+    shares = np.exp((scores.min(axis=0) - scores) / blur)
+    shares /= shares.sum(axis=0)
+
+    def contrasts(values: Floats) -> Floats:
+        """Only differences between the guides that share a row count."""
+        return np.asarray(shares * (values - (shares * values).sum(axis=0)))
+
+    misfit, doubt = contrasts(costs - scores), shares * (1 - shares)
+    mass, weights = doubt.sum(axis=1) + 1e-9, doubt.sum(axis=0)
+    middle = weights @ rows / weights.sum()
+    spread = weights @ np.einsum("ij,ij->i", rows, rows) / weights.sum() - middle @ middle
+    totals = misfit.sum(axis=1)
+    slopes = (misfit @ rows - np.outer(totals, middle)) / mass[:, None]
+    slopes *= rows.shape[1] / spread if spread > 0 else 0
+    shifts = totals / mass - slopes @ middle
+    change = slopes @ rows.T + shifts[:, None]
+    curvature = (contrasts(change) * change).sum()
+    step = (misfit * change).sum() / curvature if curvature > 0 else 0
+    return step * slopes, step * shifts, step * change
+
+
+def _with_scores(points: Floats, lengths: Floats) -> Floats:
+    """Guides whose scores are `lengths − 2 points · row`, but for a term common to all."""
+    lacking = lengths - (points**2).sum(axis=1)
+    shift = np.linalg.lstsq(2 * (points[1:] - points[0]), lacking[1:] - lacking[0])[0]
+    return np.asarray(points + shift)
