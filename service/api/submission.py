@@ -168,6 +168,7 @@ class _Draft:
             table = await services.run("quick" if self.is_small else "slow", build)
         owner = Reference("job", self.job_id)
         if carried := _to_carry(table):
+            call.store.storage.require_mounted()
             return _Rows(table.summary, None, owner, carried=carried)
         key = await call.store.files.new_key(call.tenant, "tables")
         return _Rows(table.summary, key, owner, unsaved=table)
@@ -212,7 +213,8 @@ def _publish(storage: Storage, rows: _Rows, bulky_key: str | None, bulky: dict[s
 
 def _publish_table(storage: Storage, table: Table, key: str) -> None:
     if not table.has_cells:
-        return storage.put(key, table.file_content())
+        storage.put(key, table.file_content())
+        return
     with storage.staging() as folder:
         folder.mkdir()
         table.save(folder)

@@ -2,7 +2,7 @@
 
 from service.contract.problem import ProblemError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def require_known_format(found: int, what: str) -> None:

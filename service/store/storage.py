@@ -43,7 +43,7 @@ class StorageDownError(OSError):
 
 class Storage(ABC):
     def __init__(self, settings: StorageSettings) -> None:
-        self._root = settings.local_root
+        self._root, self._is_folder = settings.local_root, not settings.is_bucket
         self._scratch = disk.Scratch(self._root / ".scratch")
         if (reserve_bytes := settings.reserve_bytes) is None:
             reserve_bytes = min(1 << 30, shutil.disk_usage(self._root).total // 10)
@@ -109,6 +109,11 @@ class Storage(ABC):
         if self.room() + (self.reserve_bytes // 2 if promised else 0) < size:
             raise disk_full()
 
+    def require_mounted(self) -> None:
+        """An unmounted folder would otherwise pass for an empty one."""
+        if self._is_folder and not self.is_up():
+            raise StorageDownError("the storage folder is not there")
+
     def is_up(self) -> bool:
         try:
             return self.identity() is not None
@@ -150,7 +155,7 @@ class FolderStorage(Storage):
         return path
 
     def delete(self, keys: Sequence[str]) -> None:
-        self._require_up()
+        self.require_mounted()
         for key in keys:
             disk.remove(self._root / key)
 
@@ -169,15 +174,11 @@ class FolderStorage(Storage):
     def _prepare(self, key: str) -> Path:
         target = self._root / key
         if not target.parent.exists():
-            self._require_up()
+            self.require_mounted()
             for folder in (target.parent.parent, target.parent):
                 folder.mkdir(exist_ok=True)
                 disk.sync_folder(folder.parent)
         return target
-
-    def _require_up(self) -> None:
-        if not self.is_up():  # Or an unmounted folder would pass for an empty one.
-            raise StorageDownError("the storage folder is not there")
 
 
 def open_storage(settings: StorageSettings) -> Storage:

@@ -29,6 +29,7 @@ LARGE_JOBS = [
     ("gaussian-mixture", Trial({"k": 8, "effort": "plain", "missing": "drop"}, 600_000, 2)),
     ("soft-kmeans", Trial({"k": 3}, 2_000_000, 2)),
     ("hierarchical-kmeans", Trial({"branching": 3, "depth": 2}, 6_000_000, 2)),
+    ("hierarchical-kmeans", Trial({"branching": 8, "depth": 2}, 1_200_000, 8)),
     ("kmedoids", Trial({"k": 3}, 5_000, 2)),
     ("kmedoids", Trial({"k": 3, "effort": "fast", "sample_size": 2_000}, 1_200_000, 2)),
     ("divisive", Trial({"k": 5}, 3_000_000, 2)),

@@ -114,8 +114,11 @@ def test_tables_and_models_travel_through_the_bucket(site, seaweed):
     assert mean == pytest.approx(x.mean(axis=0))
     groups = run(client, {"dataset_id": people, "k": 2})
     assert "ann" in client.get(groups["links"]["rows"]).text
+    inline = run(client)
+    assert client.get(inline["links"]["rows"]).text.splitlines()[-1].startswith("9,10,1,")
 
     for url in (
+        f"jobs/{inline['id']}",
         f"datasets/{large}",
         f"datasets/{people}",
         f"jobs/{normal['id']}",

@@ -149,6 +149,22 @@ def test_a_job_borrows_the_rows_of_another(service):
     assert scores["sse"] == pytest.approx(source["result"]["cost"])
 
 
+@pytest.mark.parametrize("rows", [5, 650, 700])  # The last is too many to be carried.
+def test_inline_rows_last_as_long_as_their_job(service, rows):
+    client, x = service.client, np.random.default_rng(rows).random((rows, 3))
+    source = run(client, {"data": x.tolist(), "k": 2})
+    borrower = run(client, {"job_id": source["id"]}, "mvn")
+    for job in (source, borrower):
+        lines = client.get(job["links"]["rows"]).text.splitlines()
+        np.testing.assert_array_equal(np.loadtxt(lines, delimiter=",", skiprows=1)[:, :3], x)
+    scores = run(client, {"job_id": borrower["id"]}, "evaluate")["result"]["scores"]
+    assert scores["sse"] == pytest.approx(source["result"]["cost"])
+
+    assert client.delete(source["links"]["job"]).status_code == 204
+    problem(client.get(borrower["links"]["rows"]), 410, "rows_gone")
+    problem(client.post("/v1/evaluate", json={"job_id": borrower["id"]}), 410, "rows_gone")
+
+
 def test_a_job_takes_a_long_list_of_columns_from_another(service):
     rows = np.random.default_rng(0).random((20, 120)).tolist()
     columns = [f"x{number}" for number in range(100, 0, -1)]

@@ -15,6 +15,7 @@ from service.contract.problem import ProblemError
 from service.store.new_file import new_file
 from service.store.storage import StorageSettings, open_storage
 from service.tables.parsing.inline import matrix_table
+from service.tables.table import Table
 from service.worker.saving import Saver
 
 
@@ -95,6 +96,18 @@ def test_arrays_that_fit_only_singly_are_refused(tmp_path, monkeypatch):
     with pytest.raises(ProblemError, match="full"), storage.writing("t/models/two") as file:
         Saver(storage, file).save(Model(model.header, {"a": np.ones(10**6), "b": np.arange(9e5)}))
     storage.close()
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 300])
+def test_a_model_that_holds_its_rows_opens_as_either(k, tmp_path):
+    x = np.random.default_rng(0).random((301, 3))
+    model = run_on_matrix(CATALOG["kmeans"], {"k": k, "effort": "fast"}, x)
+    content = model.file_content(table=b"".join(matrix_table(x).file_content()))
+    (tmp_path / "model").write_bytes(b"".join(content))
+    assert set(Model.open(tmp_path / "model").tensors) == set(model.tensors)
+    table = Table.open(tmp_path / "model")
+    np.testing.assert_array_equal(table.matrix, x)
+    assert table.matrix.flags.behaved
 
 
 def test_equal_arrays_are_stored_once_and_nearly_equal_ones_each(tmp_path):

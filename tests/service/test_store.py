@@ -1,6 +1,7 @@
 """The store on a real server, without the processes around it."""
 
 import asyncio
+import base64
 import shutil
 import subprocess
 import time
@@ -37,7 +38,7 @@ def with_store(url, folder, use=None):
     return asyncio.run(opened())
 
 
-async def queued_job(store, memory_bytes=1, lane="small"):
+async def queued_job(store, memory_bytes=1, lane="small", carried=b""):
     job_id = new_id()
     submission = Submission(
         **dict.fromkeys(("dataset_id", "bulky_parameters", "idempotency_key", "fingerprint")),
@@ -46,7 +47,7 @@ async def queued_job(store, memory_bytes=1, lane="small"):
         id=job_id,
         algorithm="kmeans",
         lane=lane,
-        table="t/tables/rows",
+        table=None if carried else "t/tables/rows",
         table_owner=Reference("job", job_id),
         sources={},
         needs=[],
@@ -55,7 +56,7 @@ async def queued_job(store, memory_bytes=1, lane="small"):
         memory_bytes=memory_bytes,
         limits={},
     )
-    await store.jobs.create(submission, {}, [], max_queued=10)
+    await store.jobs.create(submission, {}, [], max_queued=10, carried_table=carried)
     return job_id
 
 
@@ -94,6 +95,25 @@ def test_only_the_owner_ends_a_job_and_the_losers_file_is_deleted(url, tmp_path)
         assert list((tmp_path / "s/t/models").iterdir()) == [tmp_path / "s" / new.model]
         await store.jobs.cancel("t", next_id)
         assert isinstance(await claim(store, "large"), Bell)
+
+    with_store(url, tmp_path / "s", use)
+
+
+@pytest.mark.parametrize("ending", ["succeeded", "failed", "cancelled"])
+def test_carried_rows_reach_every_attempt_and_leave_redis_with_the_ending(url, tmp_path, ending):
+    async def use(store):
+        job_id = await queued_job(store, carried=bytes(range(256)))
+        await (await claim(store)).release("crashed")
+        attempt = await claim(store)
+        assert base64.b64decode(attempt.carried_table) == bytes(range(256))
+        with redis.Redis.from_url(url) as server:
+            assert len(server.keys("*:carried:*")) == 1
+            await {
+                "succeeded": lambda: attempt.succeed([]),
+                "failed": lambda: attempt.fail(ProblemError("timeout", "Too slow.").problem),
+                "cancelled": lambda: store.jobs.cancel("t", job_id),
+            }[ending]()
+            assert server.keys("*:carried:*") == []
 
     with_store(url, tmp_path / "s", use)
 

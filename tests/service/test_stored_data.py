@@ -23,7 +23,7 @@ def test_a_data_folder_of_an_earlier_release_still_serves(version, tmp_path):
     shutil.unpack_archive(STORED / f"format-{version}.tar.gz", tmp_path)
     with temporary_service(data_dir=tmp_path) as service:
         client = service.client
-        tree, groups = (
+        *inline, tree, groups = (
             client.get(job["links"]["job"]).json() for job in client.get("/v1/jobs").json()["items"]
         )
         assert client.get("/v1/datasets/people").json()["rows"] == 5
@@ -35,6 +35,9 @@ def test_a_data_folder_of_an_earlier_release_still_serves(version, tmp_path):
         assert client.get(tree["links"]["cut"], params={"k": 2}).json()["labels"] == LABELS
         again = {"dataset_id": "people", "k": 2, "match_job_id": groups["id"]}
         assert run(client, again)["result"]["labels"] == LABELS
+        assert len(inline) == (version >= 3)
+        for job in inline:
+            assert client.get(job["links"]["rows"]).text.splitlines()[-1].startswith("9,10,1,")
 
 
 def store_current_format():
@@ -48,6 +51,7 @@ def store_current_format():
             upload(service.client, id="people")
             run(service.client, {"dataset_id": "people", "k": 2, "scale": "standard"})
             run(service.client, {"dataset_id": "people"}, "agglomerative")
+            run(service.client)
         with tarfile.open(STORED / f"format-{FORMAT}.tar.gz", "w:gz") as archive:
             for part in ("redis/appendonlydir", "storage"):
                 archive.add(Path(folder) / part, part, filter=anonymous)

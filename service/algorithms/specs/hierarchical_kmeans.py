@@ -57,8 +57,9 @@ def _layout(parameters: HierarchicalKMeansParameters) -> tuple[int, int, int | N
 def estimate(shape: Shape, parameters: HierarchicalKMeansParameters) -> Estimate:
     branching, depth, sample_size = _layout(parameters)
     leaves = min(shape.rows, branching**depth)
+    realigning = sizes.realigns(shape.width, branching, depth)
     return Estimate(
-        sizes.memory_bytes(shape.rows, shape.width, branching, leaves, sample_size),
+        sizes.memory_bytes(shape.rows, shape.width, branching, leaves, sample_size, realigning),
         sizes.seconds(shape.rows, shape.width, branching, leaves),
         "use a smaller depth or sample_size",
     )

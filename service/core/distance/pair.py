@@ -30,3 +30,10 @@ def squared_distance(x: Floats, row: Index, centers: Floats, center: Index) -> f
         total += rest * rest
         column += 1
     return total
+
+
+@inline_kernel
+def copy_row(x: Floats, row: Index, centers: Floats, center: Index) -> None:
+    """`centers[center] = x[row]`, which as such compiles to far more."""
+    for column in range(x.shape[1]):
+        centers[np.uintp(center), column] = x[np.uintp(row), column]

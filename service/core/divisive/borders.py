@@ -6,6 +6,7 @@ alternating optimisation (Carreira-Perpiñán and Tavallali, NeurIPS 2018).
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,16 @@ from service.core.runtime import parallel
 from service.core.runtime.compiler import lean_kernel
 
 _BLOCK_VALUES = 2**18
+_BLUR = 0.5  # of the widest margin among the rows that count
+_FLAT = 1e-3  # Guides that lie in a plane to this share would have to move too far out of it.
 _TURNS = 2
-_STEPS = (1, 1 / 4)  # of the way to the fitted border
+_STEPS = (1, 1 / 2, 1 / 4)  # of the way to the fitted border
+
+
+class _Borders(NamedTuple):
+    guides: Floats
+    scores: Floats  # of the rows near a border
+    cost: float  # of those rows, above the least that any borders could give
 
 
 def suit_borders(
@@ -30,24 +39,26 @@ def suit_borders(
     near, reach = _near_a_border(x, members, guides)
     if not reach > 0:
         return guides, 0.0
-    origin = guides.mean(axis=0)
-    rows, guides = x.take(near, axis=0) - origin, guides - origin
-    costs = np.array([_scores(rows, own - origin).min(axis=0) for own in leaves])
+    origin, unit = guides.mean(axis=0), np.sqrt(reach)  # Fourth powers must stay in range.
+    rows, guides = x.take(near, axis=0) - origin, (guides - origin) / unit
+    rows /= unit
+    costs = np.array([_scores(rows, (own - origin) / unit).min(axis=0) for own in leaves])
     costs -= costs.min(axis=0)
 
-    def cost_of(scores: Floats) -> float:
-        return float((costs * (scores == scores.min(axis=0))).sum())
-
-    saving = 0.0
-    for _ in range(_TURNS):
+    def judged(guides: Floats) -> _Borders:
         scores = _scores(rows, guides)
-        slopes, shifts, change = _fit(rows, scores, costs, reach / 2)
-        tried = {step: cost_of(scores + step * change) for step in (0, *_STEPS)}
-        if not (step := min(tried, key=tried.__getitem__)):
+        return _Borders(guides, scores, float((costs * (scores == scores.min(axis=0))).sum()))
+
+    first = best = judged(guides)
+    for _ in range(_TURNS):
+        held, lengths = best, (best.guides**2).sum(axis=1)
+        slopes, shifts = _fit(rows, held.scores, costs)
+        for step in _STEPS:
+            trial = judged(_with_scores(held.guides - step * slopes / 2, lengths + step * shifts))
+            best = trial if trial.cost < best.cost else best
+        if best is held:
             break
-        saving += tried[0] - tried[step]
-        guides = _with_scores(guides - step * slopes / 2, (guides**2).sum(axis=1) + step * shifts)
-    return guides + origin, saving
+    return best.guides * unit + origin, (first.cost - best.cost) * reach
 
 
 def _near_a_border(x: Floats, members: Ints, guides: Floats) -> tuple[Ints, float]:
@@ -60,7 +71,19 @@ def _near_a_border(x: Floats, members: Ints, guides: Floats) -> tuple[Ints, floa
     )
     step = len(members) // 2**14 + 1  # A few margins tell the bound well enough.
     reach = float(np.partition(margins[::step], (count - 1) // step)[(count - 1) // step])
-    return members[np.flatnonzero(margins <= reach)[: 2 * count]], reach
+    near = np.empty(2 * count, np.int32)  # Ties may make them more.
+    return near[: _gather(members, margins, reach, near)], reach
+
+
+@lean_kernel
+def _gather(rows: Ints, margins: Floats, reach: float, near: Ints) -> int:
+    found = 0
+    for place in range(len(rows)):
+        near[found] = rows[place]
+        found += margins[place] <= reach
+        if found == len(near):
+            break
+    return found
 
 
 @lean_kernel
@@ -77,13 +100,13 @@ def _scores(rows: Floats, centers: Floats) -> Floats:
     return np.asarray((centers**2).sum(axis=1)[:, None] - (2 * centers) @ rows.T)
 
 
-def _fit(rows: Floats, scores: Floats, costs: Floats, blur: float) -> tuple[Floats, Floats, Floats]:
+def _fit(rows: Floats, scores: Floats, costs: Floats) -> tuple[Floats, Floats]:
     """A linear change of each guide's scores that brings them closer to `costs` along the borders.
 
     One step of steepest descent on the squared misfit, with an exact line search. Returns the
-    slopes, the shifts, and the change that they make.
+    slopes and the shifts.
     """
-    shares = np.exp((scores.min(axis=0) - scores) / blur)
+    shares = np.exp((scores.min(axis=0) - scores) / _BLUR)
     shares /= shares.sum(axis=0)
 
     def contrasts(values: Floats) -> Floats:
@@ -101,11 +124,11 @@ def _fit(rows: Floats, scores: Floats, costs: Floats, blur: float) -> tuple[Floa
     change = slopes @ rows.T + shifts[:, None]
     curvature = (contrasts(change) * change).sum()
     step = (misfit * change).sum() / curvature if curvature > 0 else 0
-    return step * slopes, step * shifts, step * change
+    return step * slopes, step * shifts
 
 
 def _with_scores(points: Floats, lengths: Floats) -> Floats:
     """Guides whose scores are `lengths − 2 points · row`, but for a term common to all."""
     lacking = lengths - (points**2).sum(axis=1)
-    shift = np.linalg.lstsq(2 * (points[1:] - points[0]), lacking[1:] - lacking[0])[0]
+    shift = np.linalg.lstsq(2 * (points[1:] - points[0]), lacking[1:] - lacking[0], _FLAT)[0]
     return np.asarray(points + shift)

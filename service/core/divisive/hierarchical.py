@@ -2,7 +2,7 @@
 
 from service.core.arrays import Floats
 from service.core.divisive.center_tree import CenterTree, assemble
-from service.core.divisive.sizes import MOST_REALIGNED_LEAVES
+from service.core.divisive.sizes import realigns
 from service.core.divisive.splitting import Node, Splitter
 from service.core.progress import Progress, unwatched
 
@@ -19,7 +19,7 @@ def hierarchical_kmeans(
             levels.append(_children(levels[-1]))
         splitter.split(levels[-1], levels_below=depth - reached - 1)
         progress((reached + 1) / depth)
-    if depth > 1 and x.shape[1] > 1 and branching**depth <= MOST_REALIGNED_LEAVES:
+    if realigns(x.shape[1], branching, depth):
         for node in levels[-2]:
             splitter.realign(node)
         levels[-1] = _children(levels[-2])

@@ -9,8 +9,6 @@ SHARED_VALUES = 2**21
 """A cluster of more values is routed alone, on all threads. Smaller ones go side by side."""
 LARGE_AT_ONCE = 2
 """How many such large clusters fit their centres side by side."""
-MOST_REALIGNED_LEAVES = 64
-"""A larger tree is wanted for its speed, and keeps the borders that k-means drew."""
 
 
 def diana_keeps_matrix(n: int, width: int, is_minkowski: bool) -> bool:
@@ -34,7 +32,14 @@ def border_rows(n: int, d: int) -> int:
     return min(n, max(64, min(n // 10, 2**20 // (d + 4))))
 
 
-def memory_bytes(n: int, d: int, branching: int, leaves: int, most: int | None = None) -> int:
+def realigns(d: int, branching: int, depth: int) -> bool:
+    """Whether a tree's last borders move to suit its leaves. A large tree is wanted for speed."""
+    return depth > 1 and d >= max(2, branching - 1) and branching**depth <= 64
+
+
+def memory_bytes(
+    n: int, d: int, branching: int, leaves: int, most: int | None = None, realigning: bool = False
+) -> int:
     """The most that growing a tree allocates. Samples held at once cover different rows."""
     size_for = sampling(n, d, branching, most)
     large = max(size_for(n), min(LARGE_AT_ONCE, leaves - 1) * size_for(n // LARGE_AT_ONCE))
@@ -44,6 +49,9 @@ def memory_bytes(n: int, d: int, branching: int, leaves: int, most: int | None =
         samples += 32 * min(n, max(large, small)) + 1000 * branching * d
     if branching > 4:
         samples += budgets.memory_bytes(min(n, size_for(n)), d, 8, branching, "fast")
+    if realigning:
+        near = 2 * border_rows(n, d)
+        samples = max(samples, 4 * (n + near) + max(8 * n, near * (16 * d + 72 * branching)))
     nodes = (4 if branching == 2 else 2) * leaves
     return 29 * n + max(12 * n, samples) + nodes * (900 + 40 * d)
 

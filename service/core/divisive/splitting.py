@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from service.core.arrays import Floats, Ints
 from service.core.divisive.borders import suit_borders
@@ -33,6 +32,7 @@ _MAJOR_SHARE = 0.5  # of all rows: a split so costly to get wrong looks ahead ho
 _MOST_STARTS = 8
 _SETTLING_ROWS = 4096
 _STEPPED_VALUES = 2**20  # From here, Lloyd's steps in vector registers beat moving single rows.
+_VALUES_PER_ROW = 24  # what a row costs besides its columns
 _MOST_STEPS = 60
 _FEW_CLOSE_CALLS = 0.02
 _TOL = 3e-6
@@ -101,7 +101,7 @@ class Splitter:
     def realign(self, node: Node) -> None:
         """Suit a node's split to its grandchildren, which must be leaves, unless that is worse."""
         children = node.children or ()
-        if not 1 < len(children) <= self._x.shape[1] + 1:
+        if len(children) < 2:
             return
         below = [child.children or [child] for child in children]
         guides, before = np.array([child.guide for child in children]), _two_levels(node)
@@ -117,29 +117,28 @@ class Splitter:
             self._split_twice(node, guides, earlier)
 
     def _split_twice(self, node: Node, guides: Floats, below: Sequence[Floats]) -> None:
-        node.children, node.gain = (), 0.0
-        self._split(node, guides)
-        for child, its_guides in zip(node.children, below, strict=False):
-            child.children = ()
+        """Children get the wrong guides if one draws no row, but then there are fewer leaves."""
+        for child, its_guides in zip(self._split(node, guides), below, strict=False):
             self._split(child, its_guides)
 
-    def _split(self, node: Node, guides: Floats) -> None:
+    def _split(self, node: Node, guides: Floats) -> list[Node]:
+        """Give the node the children that these guides draw, if they are several."""
         children = self._route(node.start, node.stop, guides)
-        if len(children) > 1:
-            for child in children:
-                offset = child.mean - node.mean
-                child.lead = child.size * float(offset @ offset)
-            node.children, node.gain = children, sum(child.lead for child in children)
+        children = children if len(children) > 1 else []
+        for child in children:
+            offset = child.mean - node.mean
+            child.lead = child.size * float(offset @ offset)
+        node.children, node.gain = children, sum(child.lead for child in children)
+        return children
 
     def _guides(self, node: Node, levels_below: int) -> Floats:
         """Centres for the node's rows: the best of several starts on few, settled on more."""
         k, width = self._branching, self._x.shape[1]
-        origin = self._x[self.order[node.start]].astype(np.float64)
         size = min(node.size, self._sample_size(node.size))
         if is_wide(size, width, k):
-            rows, weights = self._sample(node, origin, size, self._x.dtype)
-            centers = kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
-            return np.asarray(centers + origin)
+            rows, weights = self._sample(node, None, size)
+            return kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
+        origin = self._x[self.order[node.start]].astype(np.float64)
         # The starts may take about as long as routing the node's rows will.
         few = min(size, max(min(512, 2**19 // width), 32 * k, min(size, node.size // 4) // 16))
         starts = self._draws[: max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))]
@@ -167,20 +166,21 @@ class Splitter:
 
         Where few rows lie near a boundary, a larger sample would not move it.
         """
-        if size * (len(origin) + 24) < _STEPPED_VALUES or len(centers) <= 2:
+        if size * (len(origin) + _VALUES_PER_ROW) < _STEPPED_VALUES or len(centers) <= 2:
             fit = SmallFit(*self._sample(node, origin, size), len(centers))
             return fit.settled(centers, tol), is_last or fit.close_share < _FEW_CLOSE_CALLS
-        rows, weights = self._sample(node, origin, size, self._x.dtype)
+        rows, weights = self._sample(node, None, size)
         # One of these steps saves less than a sweep of single moves does.
-        centers = Lloyd(rows, centers, weights).run(_MOST_STEPS, tol / 5, momentum=True).means
-        if is_last:
-            return centers, True
-        return centers, close_share(nearest_and_rivals(rows, centers)[1]) < _FEW_CLOSE_CALLS
+        lloyd = Lloyd(rows, centers + origin, weights)
+        means = lloyd.run(_MOST_STEPS, tol / 5, momentum=True).means
+        is_done = is_last or close_share(nearest_and_rivals(rows, means)[1]) < _FEW_CLOSE_CALLS
+        return means - origin, is_done
 
-    def _sample(
-        self, node: Node, origin: Floats, size: int, dtype: DTypeLike = np.float64
-    ) -> tuple[Floats, Floats]:
-        rows, weights = np.empty((size + 1, len(origin)), dtype), np.empty(size + 1)
+    def _sample(self, node: Node, origin: Floats | None, size: int) -> tuple[Floats, Floats]:
+        """Weighted rows: less `origin` in float64, or else as they are."""
+        width, dtype = self._x.shape[1], self._x.dtype if origin is None else np.float64
+        rows, weights = np.empty((size + 1, width), dtype), np.empty(size + 1)
+        origin = np.zeros(width) if origin is None else origin
         stretch = slice(node.start, node.stop)
         count = _draw(
             self._x, self.order[stretch], self._distances[stretch], node.squares,

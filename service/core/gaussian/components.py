@@ -180,7 +180,7 @@ def _invert_cholesky(covariance: Floats, floor: Floats, factor: Floats, panels: 
 
 @spliced_kernel
 def _eliminate(covariance: Floats, row: int, panels: Floats) -> None:
-    """Write a row of Lᵀ and of L⁻¹, unscaled and but for the latter's diagonal, from those above."""
+    """Write a row of Lᵀ, and of L⁻¹ left of its diagonal, unscaled, from the rows above."""
     d, half, own = len(covariance), len(panels) // 2, row // _RUN
     for panel in range(own, half + own + 1):
         at = (panel * d + row) * _RUN

@@ -3,6 +3,7 @@
 Work is counted, never timed, so that answers repeat. Its unit is about a nanosecond of one core.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -15,9 +16,12 @@ SUMMED_ROWS = 32
 """The most rows that go into each row of a summary."""
 AXIS_ROWS = 4096
 """The rows whose principal axes guide the further searches of wide data."""
+MOST_GREEDY_CENTERS = 32
+"""The most that are seeded greedily, since that work grows with the square of their number."""
 _MOST_SWAPPED_ROWS = 20_000
 _MOST_TABLE_ROWS = 1024
 _FEW_CENTERS = 32
+_QUICK_FIRST = (1 / 2, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +40,21 @@ class Budget:
     final_steps: int  # of Lloyd's, over all rows
     tol: float
     ramp: int  # the steps over which `tol` is eased in
-    retries: int  # further searches, where a few clusters explain little
+    retries: int  # further searches in a round, where a few clusters explain little
 
     @property
     def chain_share(self) -> float:
         """The part of one thread's swaps that goes to one chain."""
         return min(1, 2 / self.chains)
+
+    def rounds_within(self, affordable: float) -> tuple[float, ...]:
+        """Where the work buys so many times the swaps, a quick round may spare a long one."""
+        has_one_round = self.chains > 1 and len(self.rounds) == 1
+        return _QUICK_FIRST if has_one_round and affordable >= sum(_QUICK_FIRST) else self.rounds
+
+    def retry_rounds(self, n: int, k: int) -> int:
+        """The most rounds of further searches. One is cheap beside steps over far more rows."""
+        return min(3, 1 + n // (24 * self.searched_rows(n, k)))
 
     def sample_size(self, k: int) -> int:
         size = max(self.least_rows, self.rows_per_center * k)
@@ -118,6 +131,12 @@ def swaps_per_center(n: int, d: int, k: int, work: float) -> float:
     return plan_swaps(n, d, k, work).swaps / k
 
 
+def greedy_contest(k: int, d: int) -> tuple[int, int]:
+    """The proposals in a pass of greedy seeding, and a pick's candidates. Wide rows get fewer."""
+    judges = k * (64 if d <= 256 else 16)
+    return judges, min(16, 2 + 20_000_000 // (judges * k * (d + 16)))
+
+
 def most_summary_rows(n: int, k: int) -> int:
     """The size of the largest summary of `n` rows that helps to place `k` centres."""
     return min(n // 4, 512, 16 * k + 64)
@@ -139,7 +158,9 @@ def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     searching = 0.0
     if budget:
         searching = budget.search_work(n, d, k) + budget.chains * budget.swap_allowance / 2
-        searching *= 1 + budget.retries * budget.may_retry(n, d, k)
+        searching *= 1 + budget.retries * budget.retry_rounds(n, k) * budget.may_retry(n, d, k)
+    elif k <= MOST_GREEDY_CENTERS:
+        searching = k * math.prod(greedy_contest(k, d)) * (d + 16) / 10
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
 
 

@@ -1,7 +1,7 @@
 """The nearest centre of each row, for k-means, its variants, quantisation and predict.
 
-There are three ways to find it, with one answer: `direct` for little work or few centres, `sieve` for many wide
-centres, and `yinyang` for the rest.
+There are three ways to find it, with one answer: `direct` for little work or few centres,
+`sieve` for many wide centres, and `yinyang` for the rest.
 """
 
 from dataclasses import dataclass

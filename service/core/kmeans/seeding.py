@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from service.core.arrays import Floats, Index, Ints
-from service.core.distance.pair import squared_distance
+from service.core.arrays import Floats, Ints
+from service.core.distance.pair import copy_row, squared_distance
+from service.core.kmeans.budgets import MOST_GREEDY_CENTERS, greedy_contest
 from service.core.kmeans.nearest import nearest_centers
-from service.core.runtime.compiler import inline_kernel, lean_kernel
+from service.core.runtime.compiler import lean_kernel
 
 _MOST_PER_PASS = 256
-_MOST_GREEDY_CENTERS = 32  # The work of judging candidates grows with the square of their number.
-_JUDGING_WORK = 20_000_000
 _LEAST_OPEN = 1 / 8
 
 
@@ -31,7 +30,7 @@ def plus_plus(
     """
     first = _draw(np.arange(1.0, len(x) + 1) if weights is None else np.cumsum(weights), 1, random)
     distances = nearest_centers(x, x[first]).squared_distances
-    greedy &= k <= _MOST_GREEDY_CENTERS
+    greedy &= k <= MOST_GREEDY_CENTERS
     return np.concatenate([first, far_rows(x, weights, distances, k - 1, random, greedy)])
 
 
@@ -42,9 +41,10 @@ def far_rows(
     """Continue k-means++ for `count` rows from the squared `distances`, which are overwritten.
 
     Rows are proposed by the distances as of the last pass, and rejected in so far as the picks
-    since then have brought a centre nearer. That is the exact distribution, at many picks a pass.
+    since then have brought a centre nearer. That gives each draw its exact distribution, at many
+    picks a pass.
     """
-    picks, (judges, candidates) = np.empty(0, np.int64), _contest(count + 1, x.shape[1])
+    picks, (judges, candidates) = np.empty(0, np.int64), greedy_contest(count + 1, x.shape[1])
     while (wanted := min(count - len(picks), _MOST_PER_PASS)) > 0:
         cumulative = np.cumsum(distances if weights is None else distances * weights)
         if not cumulative[-1] > 0:
@@ -61,12 +61,6 @@ def far_rows(
             nearer = nearest_centers(x, points[:accepted]).squared_distances
             np.minimum(distances, nearer, out=distances)
     return picks
-
-
-def _contest(k: int, d: int) -> tuple[int, int]:
-    """The proposals in a greedy pass, and the candidates for a pick. Wide rows get fewer."""
-    judges = k * (64 if d <= 256 else 16)
-    return judges, min(16, 2 + _JUDGING_WORK // (judges * k * (d + 16)))
 
 
 def _draw(cumulative: Floats, count: int, random: np.random.Generator) -> Ints:
@@ -87,7 +81,7 @@ def _accept(x: Floats, proposals: Ints, hurdles: Floats, points: Floats) -> int:
             earlier += 1
         if earlier == accepted:
             proposals[accepted] = row
-            _copy_row(x, row, points, accepted)
+            copy_row(x, row, points, accepted)
             accepted += 1
             if accepted == len(points):
                 break
@@ -106,7 +100,7 @@ def _accept_best(
     while accepted < len(points) and stop - accepted >= _LEAST_OPEN * len(proposals):
         best, most = accepted, -1
         for candidate in range(accepted, min(stop, accepted + candidates)):
-            _copy_row(x, proposals[candidate], points, accepted)
+            copy_row(x, proposals[candidate], points, accepted)
             rejected = 0
             for other in range(accepted, stop):
                 rejected += (
@@ -116,7 +110,7 @@ def _accept_best(
                 best, most = candidate, rejected
         proposals[accepted], proposals[best] = proposals[best], proposals[accepted]
         hurdles[best] = hurdles[accepted]
-        _copy_row(x, proposals[accepted], points, accepted)
+        copy_row(x, proposals[accepted], points, accepted)
         kept = accepted + 1
         for other in range(accepted + 1, stop):
             if squared_distance(x, proposals[other], points, accepted) > hurdles[other]:
@@ -124,9 +118,3 @@ def _accept_best(
                 kept += 1
         accepted, stop = accepted + 1, kept
     return accepted
-
-
-@inline_kernel
-def _copy_row(x: Floats, row: Index, points: Floats, place: Index) -> None:
-    for column in range(x.shape[1]):
-        points[place, column] = x[row, column]

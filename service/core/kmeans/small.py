@@ -6,7 +6,7 @@ Rows are float64 with positive weights. Randomness comes as arrays of uniform `d
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.distance.pair import squared_distance
+from service.core.distance.pair import copy_row, squared_distance
 from service.core.kmeans.labelling.direct import two_nearest
 from service.core.kmeans.search.hartigan import (
     COST,
@@ -99,8 +99,7 @@ def _add_center(
                 saved += weights[row] * max(distances[row] - squared_distance(x, row, x, drawn), 0)
         if saved > most:
             best, most = drawn, saved
-    for column in range(x.shape[1]):
-        centers[count, column] = x[best, column]
+    copy_row(x, best, centers, count)
     for row in range(len(x)):
         distance = squared_distance(x, row, centers, count)
         distances[row] = min(distance, distances[row]) if count else distance
@@ -126,8 +125,7 @@ def _link(x: Floats, weights: Floats, draft: Draft, count: Index) -> Index:
             cost += weights[row] * near
         ledger[COST], kept = cost, 0
         for cluster in range(count):
-            for column in range(x.shape[1]):
-                centers[kept, column] = centers[cluster, column]
+            copy_row(centers, cluster, centers, np.int64(kept))
             kept += mass[cluster] > 0
         if kept == count:
             return count
@@ -181,8 +179,7 @@ def _best_of(
         if draft.ledger[COST] < least * (1 - 1e-9):
             least, found = draft.ledger[COST], int(count)
             for cluster in range(count):
-                for column in range(x.shape[1]):
-                    best[cluster, column] = draft.centers[cluster, column]
+                copy_row(draft.centers, cluster, best, cluster)
     return found
 
 

@@ -144,6 +144,7 @@ function operations.delete_job(tenant, id)
   index(job, '', false)
   index(job, job.status, false)
   forget(tenant, 'job', id)
+  redis.call('DEL', keys.carried(tenant, id)) -- A process of an earlier version may have ended it.
   if given(job.idempotency_key) then redis.call('DEL', keys.idempotency(tenant, job.idempotency_key)) end
   if job.model then table.insert(job.files, job.model) end
   for _, file in ipairs(job.files) do trash(file) end

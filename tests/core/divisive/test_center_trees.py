@@ -9,7 +9,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from service.core.divisive.bisecting import bisect
-from service.core.divisive.center_tree import descend
+from service.core.divisive.borders import suit_borders
+from service.core.divisive.center_tree import assemble, descend
 from service.core.divisive.hierarchical import hierarchical_kmeans
 from service.core.divisive.splitting import Splitter
 from service.core.trees.dendrogram import cut_by_count
@@ -61,6 +62,7 @@ def test_a_wide_cluster_waits_for_one_that_gains_more():
     [
         lambda x: bisect(x, 40),
         lambda x: hierarchical_kmeans(x, 3, 4, 700),
+        lambda x: hierarchical_kmeans(x, 3, 3),
         lambda x: hierarchical_kmeans(x, 30, 2, 8000),
     ],
 )
@@ -153,3 +155,68 @@ def test_in_one_column_the_leaves_decide_where_the_first_level_cuts():
     tree = hierarchical_kmeans(x, 3, 2)
     assert tree.distances @ tree.distances < 0.9 * greedy
     np.testing.assert_array_equal(plain_descent(x[:300], tree), tree.labels[:300])
+
+
+@pytest.mark.parametrize(("rows", "width", "branching"), [(20_000, 32, 8), (200_000, 4, 3)])
+def test_a_far_first_row_does_not_blur_the_others_in_float32(rows, width, branching):
+    x = np.random.default_rng(0).normal(size=(rows, width)).astype(np.float32)
+    x[0] = 1e10
+    tree = hierarchical_kmeans(x, branching, 1)
+    others = KMeans(branching - 1, random_state=0).fit(x[1:]).inertia_
+    assert len(tree.centers) == branching
+    assert tree.distances @ tree.distances < 1.02 * others
+
+
+@pytest.mark.parametrize("scale", [2.0**-430, 2.0**430])
+def test_a_tree_does_not_depend_on_the_unit(scale):
+    x = np.random.default_rng(0).random((3000, 6))
+    expected = hierarchical_kmeans(x, 3, 2).labels
+    np.testing.assert_array_equal(hierarchical_kmeans(x * scale, 3, 2).labels, expected)
+
+
+def test_guides_stay_near_rows_that_lie_almost_on_a_line():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(5000, 1)) * [1, 2] + rng.normal(0, 1e-8, (5000, 2))
+    assert np.abs(hierarchical_kmeans(x, 3, 2).guides).max() < 2 * x.max()
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_a_border_moves_to_where_the_leaves_meet(offset):
+    x = np.random.default_rng(0).uniform(-1, 1, (20_000, 3)) + offset
+    leaves = np.array([[[-0.5, -0.05, 0]], [[0.55, 0.05, 0]]]) + offset
+    guides = np.array([[-0.5, 0, 0], [0.5, 0, 0]]) + offset
+    costs = cdist(x, leaves[:, 0], "sqeuclidean")
+
+    def regret(guides):
+        return (costs[np.arange(len(x)), cdist(x, guides).argmin(1)] - costs.min(1)).sum()
+
+    moved, saving = suit_borders(x, np.arange(len(x), dtype=np.int32), guides, leaves)
+    assert regret(moved) < 0.05 * regret(guides)
+    assert saving == pytest.approx(regret(guides) - regret(moved), rel=0.3)
+
+
+@pytest.mark.parametrize("kind", ["noise", "grid", "heavy tails", "few points"])
+@pytest.mark.parametrize("seed", range(4))
+def test_moving_borders_never_costs_more_nor_loses_a_leaf(kind, seed):
+    rng = np.random.default_rng(seed)
+    x = {
+        "noise": rng.random((3000, 12)),
+        "grid": rng.integers(4, size=(3000, 2)) * 1.0,
+        "heavy tails": rng.standard_cauchy((300, 3)),
+        "few points": rng.random((7, 2)).repeat(9, axis=0),
+    }[kind]
+    splitter = Splitter(x, 3, seed)
+    splitter.split([splitter.root], 1)
+    splitter.split(splitter.root.children)
+
+    def error_and_leaves():
+        parents = [node for node in (splitter.root, *splitter.root.children) if node.children]
+        tree = assemble(x, splitter, parents)
+        np.testing.assert_array_equal(descend(x, tree.guides, tree.links), tree.labels)
+        return squared_error(x, tree.labels), len(tree.centers)
+
+    before, leaves = error_and_leaves()
+    splitter.realign(splitter.root)
+    after, leaves_after = error_and_leaves()
+    assert leaves_after == leaves
+    assert after <= before * (0.9995 if kind == "noise" else 1 + 1e-12)

@@ -323,6 +323,10 @@ def test_merging_clusters_of_equal_mass_is_wards_method(seed):
     assert cdist(expected, merge_down(x, np.ones(60), 12)).min(axis=1).max() < 1e-12
 
 
+def test_merging_ends_where_no_cluster_has_any_mass():
+    assert len(merge_down(padded([0, 1, 5, 9], 2), np.zeros(4), 1)) == 1
+
+
 def test_merging_takes_the_cheapest_pairs_not_the_nearest():
     centers, mass = padded([0, 1, 10, 13, 50], 2), np.array([100.0, 100, 1, 2, 0])
     assert sorted(merge_down(centers, mass, 3)[:, 0]) == [0, 1, 12]

@@ -39,7 +39,7 @@ def direct_work(n: int, d: int, k: int) -> float:
 
 def beats_screening(n: int, d: int, k: int) -> bool:
     """Whether this way is the quickest even for many rows."""
-    return k <= 2 * LANES if _is_tiled(n, d) else direct_work(1, d, k) < 0.25 * d + 4
+    return k <= 2 * LANES if _is_tiled(n, d) else k * (d + 14) < 1.75 * d + 28
 
 
 def label_directly(x: Floats, centers: Floats, answers: Answers) -> None:
@@ -59,7 +59,7 @@ def label_block(x: Floats, centers: Floats, answers: Answers, start: int, stop: 
 
 
 def _is_tiled(n: int, d: int) -> bool:
-    """`squared_distance` adds so few columns one by one, as several rows side by side then can."""
+    """`squared_distance` sums narrow rows in column order, which tiles can match to the bit."""
     return d < 2 * LANES and n >= 4 * _TILE_ROWS
 
 
@@ -137,7 +137,7 @@ def _label_tiles(
         if len(answers.rivals):
             for row in range(count):
                 found = int(tile[0, row]), tile[1, row], int(tile[2, row]), tile[3, row]
-                record(answers, begin + row, found)
+                record(answers, first + int(row), found)
         else:  # The same in a form that the compiler vectorises.
             for row in range(count):
                 labels[begin + row] = np.int32(tile[0, row])

@@ -97,7 +97,7 @@ def mirror(centers: Floats, mass: Floats, cluster: Index, columns: Floats) -> No
 
 
 def columns_for(centers: Floats) -> Floats:
-    """The scratch space with which `sweep` considers every cluster for a row."""
+    """The scratch space in which `cheapest_to_join` considers every cluster for a row."""
     k, d = centers.shape
     columns = np.full((d + 2, k + -k % (2 * LANES)), np.inf)
     columns[d], columns[d + 1] = 1, np.arange(columns.shape[1])

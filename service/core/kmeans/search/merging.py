@@ -49,5 +49,8 @@ def _merge(
                 mirror(centers, mass, partner, columns)
             alive[one], columns[0, one], merges = False, np.inf, merges - 1
         else:
-            partners[one] = partner = cheapest_to_join(centers, one, mass[one], one, columns)
+            partner = np.int64(cheapest_to_join(centers, one, mass[one], one, columns))
+            while partner == one or not alive[partner]:  # No rise was a finite number.
+                partner = (partner + 1) % len(mass)
+            partners[one] = partner
             heapq.heappush(pairs, (_rise(centers, mass, one, partner), one))

@@ -20,6 +20,7 @@ from service.core.runtime import parallel
 
 _LITTLE_EXPLAINED = 1 / 3  # of the variance
 _SETTLING_STEPS = 60
+_MANY_STEPS = 40  # Where settling takes more, optima are many and nearly equal.
 _NARROW_COLUMNS = 64  # Up to here, the covariance of all rows costs about one pass over them.
 _SPARE = 3
 _BLOCK_VALUES = 2**16
@@ -47,18 +48,24 @@ def search_again(
     work = budget.search_work(n, axes.shape[1], k)
     del rows
 
-    def attempt(stream: np.random.Generator) -> Floats:
+    def attempt(stream: np.random.Generator) -> tuple[Floats, bool]:
+        """Centres, and whether they were slow to settle."""
         centers = origin + search(projected, k, None, budget, work, stream) @ axes.T
         rows, row_weights = draw(max(size, budget.settling_rows(n, k)), stream)
         lloyd = Lloyd(rows, centers, row_weights)
-        return lloyd.run(_SETTLING_STEPS, budget.tol / 2, momentum=True).means
+        settled = lloyd.run(_SETTLING_STEPS, budget.tol / 2, momentum=True)
+        return settled.means, settled.iterations > _MANY_STEPS
 
     least, best = first.least_cost, None
-    for centers in parallel.map_items(attempt, random.spawn(budget.retries)):
-        totals = nearest_totals(x, centers, weights)
-        if len(centers) == k and totals.least_cost < least:
-            least, best = totals.least_cost, totals.means()
-        del totals
+    for _ in range(budget.retry_rounds(n, k)):
+        attempts = parallel.map_items(attempt, random.spawn(budget.retries))
+        for centers, _ in attempts:
+            totals = nearest_totals(x, centers, weights)
+            if len(centers) == k and totals.least_cost < least:
+                least, best = totals.least_cost, totals.means()
+            del totals
+        if not any(is_slow for _, is_slow in attempts):
+            break
     return best
 
 

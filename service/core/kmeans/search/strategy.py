@@ -40,7 +40,6 @@ from service.core.tally import tally
 _SUMMARY_ROWS_PER_CENTER = 8
 _AMPLE_SWAPS_PER_CENTER = 4  # With so many, breathing adds nothing.
 _USEFUL_SWAPS_PER_CENTER = 1
-_QUICK_ROUND = 0.5  # of the swaps, which go first where there is work to spare
 _CANDIDATES = 2  # for each centre of a chain's start
 _BREATHING_SHARE = 0.6  # The rest of the work settles what it found.
 _FEW_PASSES = 3  # With less work than this, the search is hasty.
@@ -98,7 +97,7 @@ def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Genera
     """`given`, or k-means++ on a few rows per centre: the search mends whatever those miss."""
     if given is not None:
         return given
-    size = max(2048, min(8 * k, 4 * k + 2048))
+    size = max(2048, min(8 * k, 4 * k + 2048))  # The work grows with the square of a large k.
     if len(sample.x) > 2 * size:
         few = sample.x[draw_evenly(len(sample.x), sample.weights, size, random)]
         if len(picks := plus_plus(few, None, k, random)) == k:
@@ -131,16 +130,15 @@ def _swap(
     plan, each = plan_swaps(len(x), x.shape[1], k, work), budget.chain_share
     swaps = min(budget.swaps * max(k**1.5, min(len(x), 1000) / 25), 8 * each * plan.swaps)
     chain = (_table_chain if plan.by_table else _center_chain)(x, weights, k, centers)
+    # Chains from one start are not independent.
+    rounds = budget.rounds_within(each * plan.swaps / swaps) if centers is None else (1,)
+    advance = tally(progress, budget.chains * sum(rounds))
 
     def run_chain(share: float, stream: np.random.Generator) -> tuple[float, Floats]:
         found = chain(int(share * swaps) + 1, share * each * plan.work, stream)
         advance(share)
         return found
 
-    rounds = budget.rounds if centers is None else (1,)
-    if len(rounds) == 1 < budget.chains and (1 + _QUICK_ROUND) * swaps <= each * plan.swaps:
-        rounds = (_QUICK_ROUND, 1)
-    advance = tally(progress, budget.chains * sum(rounds))
     ends: list[tuple[float, Floats]] = []
     for share in rounds:
         streams = random.spawn(budget.chains) if budget.chains > 1 else [random]
