@@ -43,7 +43,8 @@ class StorageDownError(OSError):
 
 class Storage(ABC):
     def __init__(self, settings: StorageSettings) -> None:
-        self._root, self._is_folder = settings.local_root, not settings.is_bucket
+        self._root = settings.local_root
+        self._sign_of_mounting = None if settings.is_bucket else str(self._root / IDENTITY_FILE)
         self._scratch = disk.Scratch(self._root / ".scratch")
         if (reserve_bytes := settings.reserve_bytes) is None:
             reserve_bytes = min(1 << 30, shutil.disk_usage(self._root).total // 10)
@@ -111,7 +112,7 @@ class Storage(ABC):
 
     def require_mounted(self) -> None:
         """An unmounted folder would otherwise pass for an empty one."""
-        if self._is_folder and not self.is_up():
+        if self._sign_of_mounting and not os.access(self._sign_of_mounting, os.F_OK):
             raise StorageDownError("the storage folder is not there")
 
     def is_up(self) -> bool:
