@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,14 +12,13 @@ import numpy as np
 from service.algorithms.common.predicting import kind_name
 from service.algorithms.kind import ModelKind
 from service.algorithms.model import Model
-from service.algorithms.spec import Estimate, Fit, Inputs, Shape, Spec, Trial
+from service.algorithms.spec import Estimate, Fit, Inputs, Settled, Shape, Spec, Trial
 from service.contract.parameters import PREPARATION_FIELDS, JobParameters
 from service.contract.problem import ProblemError
-from service.core.arrays import Floats, Ints
+from service.core.arrays import Floats
 from service.core.errors import UnusableDataError
 from service.core.progress import Progress
 from service.core.tally import tally
-from service.tables.features.preparation import Features
 
 # Larger pieces leave the cache before they are added up, and keep the disk waiting for the first.
 # Smaller ones make the threads queue for the interpreter.
@@ -74,70 +73,48 @@ def _seconds(source: Model, rows: int, width: int) -> float:
     return rows * width * (work_per_value * 1e-10 + 2e-9)
 
 
-class _Placement:
-    """The arrays that a rule gives for all rows, filled in by pieces from any thread.
+class _Collector:
+    """Arrays for all rows, filled in by pieces from any thread.
 
     The distances go to the disk as they become final.
     """
 
-    def __init__(
-        self, predict: Callable[[Features], dict[str, Floats]], inputs: Inputs, progress: Progress
-    ) -> None:
-        self._predict, self._inputs = predict, inputs
-        self._advance = tally(progress, len(inputs.x))
+    def __init__(self, rows: int, settled: Settled) -> None:
+        self.arrays: dict[str, Floats] = {}
+        self._rows, self._settled = rows, settled
         self._lock = threading.Lock()
-        self._arrays: dict[str, Floats] = {}
-        self._settled = 0  # the rows before the first piece that is still missing
-        self._stops: dict[int, int] = {}  # of the finished pieces after those, by their start
-        self._refusals: dict[int, UnusableDataError] = {}  # likewise
+        self._first_missing = 0
+        self._stops: dict[int, int] = {}  # of the finished pieces after that row, by their start
 
-    def place(self, start: int, stop: int) -> dict[str, Floats]:
-        """Place some rows, and return their part of each array; nothing if they are refused."""
-        x = self._inputs.x
-        try:
-            found = self._predict(replace(self._inputs.features, x=x[start:stop], rows=None))
-        except UnusableDataError as error:
-            self._refusals[start] = error
-            return {}
-        if stop - start == len(x):
-            self._arrays = found
-        else:
-            self._keep(found, start, stop)
-        return found
-
-    def _keep(self, found: dict[str, Floats], start: int, stop: int) -> None:
+    def add(self, piece: dict[str, Floats], start: int, stop: int) -> None:
+        if stop - start == self._rows:
+            self.arrays = piece
+            return
         with self._lock:
-            self._arrays = self._arrays or {
-                name: np.empty((len(self._inputs.x), *part.shape[1:]), part.dtype)
-                for name, part in found.items()
+            self.arrays = self.arrays or {
+                name: np.empty((self._rows, *part.shape[1:]), part.dtype)
+                for name, part in piece.items()
             }
-        for name, part in found.items():
-            self._arrays[name][start:stop] = part
-        self._advance(stop - start)
+        for name, part in piece.items():
+            self.arrays[name][start:stop] = part
         with self._lock:
             self._stops[start] = stop
-            while self._settled in self._stops:
-                self._settled = self._stops.pop(self._settled)
-            if "distances" in found:
-                self._inputs.settled(self._arrays["distances"][: self._settled])
+            while self._first_missing in self._stops:
+                self._first_missing = self._stops.pop(self._first_missing)
+            if "distances" in piece:
+                self._settled(self.arrays["distances"][: self._first_missing])
 
-    def label(self, start: int, stop: int) -> Ints:
-        """Place some rows, and return their labels."""
-        found = self.place(start, stop)
-        return found["labels"] if found else np.full(stop - start, -1, np.int32)
 
-    def arrays(self) -> dict[str, Floats]:
-        """The whole arrays; or the first refusal, with the rows of all that are like it."""
-        if not self._refusals:
-            return self._arrays
-        first = self._refusals[min(self._refusals)]
-        first.rows = [
-            start + row
-            for start, error in sorted(self._refusals.items())
-            if error.code == first.code
-            for row in error.rows
-        ]
-        raise first
+def _joined(refusals: Mapping[int, UnusableDataError]) -> UnusableDataError:
+    """The first of the pieces' refusals, by their start, with the rows of all that are like it."""
+    first = refusals[min(refusals)]
+    first.rows = [
+        start + row
+        for start, error in sorted(refusals.items())
+        if error.code == first.code
+        for row in error.rows
+    ]
+    return first
 
 
 def fit(
@@ -147,18 +124,32 @@ def fit(
 
     source, (n, d) = inputs.sources["job_id"], inputs.x.shape
     predict = partial(kinds[kind_name(source)].predict, source.state)
-    placement, means = _Placement(predict, inputs, progress), None
+    collector, advance, means = _Collector(n, inputs.settled), tally(progress, n or 1), None
+    refusals: dict[int, UnusableDataError] = {}
+
+    def place(start: int, stop: int) -> dict[str, Floats]:
+        try:
+            piece = predict(replace(inputs.features, x=inputs.x[start:stop], rows=None))
+        except UnusableDataError as error:
+            refusals[start] = error
+            return {"labels": np.full(stop - start, -1, np.int32)}
+        collector.add(piece, start, stop)
+        advance(stop - start)
+        return piece
+
     is_quick = _seconds(source, n, d) < _QUICK_SECONDS_PER_VALUE * n * d
     if is_quick and source.numbering is not None and source.preparation.encoding == "numeric":
         pairs = math.ceil(max(n * d / _PIECE_VALUES, n / _PIECE_ROWS) / 2)
         pieces = 2 * pairs if n * d > _LEAST_SHARED_VALUES else 1
-        k = len(source.numbering)
-        means = means_while_labelling(inputs.x, k, placement.label, -(-n // pieces))
+        k, rows = len(source.numbering), -(-n // pieces)
+        means = means_while_labelling(inputs.x, k, lambda *span: place(*span)["labels"], rows)
     else:  # The rule uses all threads, and a long job is cut up only to tell its progress.
         pieces = int(np.clip(_seconds(source, n, d) / _SECONDS_PER_PIECE, 1, _MOST_PIECES))
         for start in range(0, max(n, 1), step := max(1, -(-n // pieces))):
-            placement.place(start, min(start + step, n))
-    return Fit(placement.arrays() | _carried(source), means=means, numbering=source.numbering)
+            place(start, min(start + step, n))
+    if refusals:
+        raise _joined(refusals)
+    return Fit(collector.arrays | _carried(source), means=means, numbering=source.numbering)
 
 
 def _carried(source: Model) -> dict[str, Any]:

@@ -167,8 +167,12 @@ class Splitter:
         Where few rows lie near a boundary, a larger sample would not move it.
         """
         if size * (len(origin) + _VALUES_PER_ROW) < _STEPPED_VALUES or len(centers) <= 2:
-            fit = SmallFit(*self._sample(node, origin, size), len(centers))
-            return fit.settled(centers, tol), is_last or fit.close_share < _FEW_CLOSE_CALLS
+            # Rows in float32 need no shift, since the centres have far more digits.
+            shift = origin if self._x.dtype == np.float64 else None
+            fit = SmallFit(*self._sample(node, shift, size), len(centers))
+            rest = origin if shift is None else 0
+            centers = fit.settled(centers + rest, tol) - rest
+            return centers, is_last or fit.close_share < _FEW_CLOSE_CALLS
         rows, weights = self._sample(node, None, size)
         # One of these steps saves less than a sweep of single moves does.
         lloyd = Lloyd(rows, centers + origin, weights)

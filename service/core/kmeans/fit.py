@@ -20,7 +20,7 @@ from service.core.kmeans.sampling import (
     even_sample,
     sensitive_sample,
 )
-from service.core.kmeans.search.retrying import search_again
+from service.core.kmeans.search.retrying import explains_little, search_again
 from service.core.kmeans.search.strategy import search
 from service.core.kmeans.seeding import plus_plus, random_rows
 from service.core.progress import Progress, stage, unwatched
@@ -72,11 +72,14 @@ def kmeans(
             centers = _in_order_of(initial_centers, centers)
         return Lloyd(x, centers, weights, spherical, keep_bounds=steps > _FEW_STEPS)
 
+    ramp = budget.ramp if tol in (None, budget.tol) else 0
     if x.shape[1] == 1:
         lloyd = label_rows(optimal_centers(x[:, 0], weights, k, searching))
     else:
         lloyd = _search(x, weights, k, initial_centers, init, budget, label_rows, random, searching)
-        if initial_centers is None and budget.may_retry(len(x), x.shape[1], k):
+        may_retry = initial_centers is None and budget.may_retry(len(x), x.shape[1], k)
+        if may_retry and explains_little(lloyd.totals):
+            ramp *= budget.retry_rounds(len(x), k)  # Such data has long, flat stretches.
             better = search_again(lloyd.totals, weights, budget, random)
             if better is not None:
                 del lloyd
@@ -84,7 +87,7 @@ def kmeans(
     return lloyd.run(
         steps,
         budget.tol if tol is None else tol,
-        ramp=budget.ramp if tol in (None, budget.tol) else 0,
+        ramp=ramp,
         momentum=not history,
         history=history,
         progress=stage(progress, 0.7, 1),

@@ -1,6 +1,6 @@
 """k-means on few rows, for methods that need thousands of such fits and no cost per call.
 
-Rows are float64 with positive weights. Randomness comes as arrays of uniform `draws`.
+Rows have positive weights. Randomness comes as arrays of uniform `draws`.
 """
 
 import numpy as np

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Bools, Floats, Index, Ints
+from service.core.distance.matrices import each_upper_strip
 from service.core.distance.space import SQUARED, coordinate_space
 from service.core.distance.tiles import Tiles
 from service.core.kmeans.search.annealing import (
@@ -21,7 +22,8 @@ from service.core.kmeans.search.annealing import (
 )
 from service.core.kmeans.search.hartigan import COST, MOST_SWEEPS, REMNANT, WORK, can_leave
 from service.core.kmeans.totals import Totals
-from service.core.runtime import parallel, simd
+from service.core.progress import unwatched
+from service.core.runtime import simd
 from service.core.runtime.alignment import aligned_full
 from service.core.runtime.compiler import inline_kernel, lean_kernel, spliced_kernel
 
@@ -55,12 +57,14 @@ class _Scratch(NamedTuple):
 def distance_table(x: Floats) -> Floats:
     """The squared distances between all rows, with zeros that pad each line to whole vectors."""
     table = aligned_full((len(x), len(x) + -len(x) % _RUN), 0)
-    tiles = Tiles(coordinate_space(x, SQUARED))
+    tiles = Tiles(coordinate_space(x, SQUARED), rough=True)
 
-    def fill(strip: tuple[int, int]) -> None:
-        table[slice(*strip), : len(x)] = tiles.tile(*strip, 0, len(x))[:, : len(x)]
+    def fill(first: int, last: int) -> None:
+        tile = np.triu(tiles.tile(first, last, first, len(x))[:, : len(x) - first], 1)
+        table[first:last, first : len(x)] = tile
+        table[first : len(x), first:last] += tile.T
 
-    parallel.map_items(fill, tiles.strips())
+    each_upper_strip(tiles, fill, unwatched)
     return table
 
 

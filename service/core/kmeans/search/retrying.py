@@ -26,15 +26,18 @@ _SPARE = 3
 _BLOCK_VALUES = 2**16
 
 
+def explains_little(totals: Totals) -> bool:
+    """Whether the clusters account for a small share of the variance."""
+    means = totals.means()
+    between = totals.mass @ np.square(means - np.average(means, 0, totals.mass)).sum(axis=1)
+    return bool(between < _LITTLE_EXPLAINED * (between + totals.least_cost))
+
+
 def search_again(
     first: Totals, weights: Floats | None, budget: Budget, random: np.random.Generator
 ) -> Floats | None:
-    """Better centres than the `first`, if those explain little and better ones are found."""
-    x, k, means = first.x, len(first.centers), first.means()
-    origin = np.average(means, 0, first.mass)
-    between = first.mass @ np.square(means - origin).sum(axis=1)
-    if between >= _LITTLE_EXPLAINED * (between + first.least_cost):
-        return None
+    """Better centres than the `first`, if any are found."""
+    x, k, origin = first.x, len(first.centers), np.average(first.means(), 0, first.mass)
     n, size = len(x), budget.searched_rows(len(x), k)
 
     def draw(count: int, stream: np.random.Generator) -> tuple[Floats, Floats | None]:
