@@ -124,10 +124,11 @@ def fit(
 
     source, (n, d) = inputs.sources["job_id"], inputs.x.shape
     predict = partial(kinds[kind_name(source)].predict, source.state)
-    collector, advance, means = _Collector(n, inputs.settled), tally(progress, n or 1), None
+    collector, advance = _Collector(n, inputs.settled), tally(progress, max(n, 1))
     refusals: dict[int, UnusableDataError] = {}
 
     def place(start: int, stop: int) -> dict[str, Floats]:
+        """Some rows' part of each array. Refused rows are in no cluster until all are reported."""
         try:
             piece = predict(replace(inputs.features, x=inputs.x[start:stop], rows=None))
         except UnusableDataError as error:
@@ -137,6 +138,7 @@ def fit(
         advance(stop - start)
         return piece
 
+    means = None
     is_quick = _seconds(source, n, d) < _QUICK_SECONDS_PER_VALUE * n * d
     if is_quick and source.numbering is not None and source.preparation.encoding == "numeric":
         pairs = math.ceil(max(n * d / _PIECE_VALUES, n / _PIECE_ROWS) / 2)

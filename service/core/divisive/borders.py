@@ -29,17 +29,19 @@ class _Borders(NamedTuple):
     cost: float  # of those rows, above the least that any borders could give
 
 
+@np.errstate(all="ignore")
 def suit_borders(
     x: Floats, members: Ints, guides: Floats, leaves: Sequence[Floats]
 ) -> tuple[Floats, float]:
     """Guides that send more `members` to the child with their nearest leaf, and about the saving.
 
-    `leaves` holds the centres below each child. There may be one more child than columns.
+    `leaves` holds the centres below each child. There is at most one more child than columns.
     """
     near, reach = _near_a_border(x, members, guides)
     if not reach > 0:
         return guides, 0.0
-    origin, unit = guides.mean(axis=0), np.sqrt(reach)  # Fourth powers must stay in range.
+    # Some guides may be far from all of these rows, and fourth powers must stay in range.
+    origin, unit = x[near[0]].astype(np.float64), np.sqrt(reach)
     rows, guides = x.take(near, axis=0) - origin, (guides - origin) / unit
     rows /= unit
     costs = np.array([_scores(rows, (own - origin) / unit).min(axis=0) for own in leaves])
@@ -53,6 +55,8 @@ def suit_borders(
     for _ in range(_TURNS):
         held, lengths = best, (best.guides**2).sum(axis=1)
         slopes, shifts = _fit(rows, held.scores, costs)
+        if not all(np.isfinite(part).all() for part in (lengths, shifts, slopes @ slopes.T)):
+            break  # No row is in doubt, or a guide is too far away to be measured.
         for step in _STEPS:
             trial = judged(_with_scores(held.guides - step * slopes / 2, lengths + step * shifts))
             best = trial if trial.cost < best.cost else best
@@ -129,6 +133,6 @@ def _fit(rows: Floats, scores: Floats, costs: Floats) -> tuple[Floats, Floats]:
 
 def _with_scores(points: Floats, lengths: Floats) -> Floats:
     """Guides whose scores are `lengths − 2 points · row`, but for a term common to all."""
-    lacking = lengths - (points**2).sum(axis=1)
+    lacking = np.nan_to_num(lengths - (points**2).sum(axis=1), posinf=0, neginf=0)
     shift = np.linalg.lstsq(2 * (points[1:] - points[0]), lacking[1:] - lacking[0], _FLAT)[0]
     return np.asarray(points + shift)

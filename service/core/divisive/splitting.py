@@ -104,15 +104,16 @@ class Splitter:
         if len(children) < 2:
             return
         below = [child.children or [child] for child in children]
-        guides, before = np.array([child.guide for child in children]), _two_levels(node)
+        guides, (count, cost) = np.array([child.guide for child in children]), _two_levels(node)
         means = [np.array([leaf.mean for leaf in leaves]) for leaves in below]
         members = np.sort(self.order[node.start : node.stop])  # to read memory in its order
         moved, saving = suit_borders(self._x, members, guides, means)
-        if saving <= _WORTH_ROUTING * sum(leaf.squares for leaves in below for leaf in leaves):
+        if not saving > _WORTH_ROUTING * cost:
             return
         self.order[node.start : node.stop] = members
         self._split_twice(node, moved, means)
-        if any(new < old for new, old in zip(_two_levels(node), before, strict=True)):
+        new_count, new_cost = _two_levels(node)
+        if new_count < count or not new_cost <= cost:
             earlier = [np.array([leaf.guide for leaf in leaves]) for leaves in below]
             self._split_twice(node, guides, earlier)
 
@@ -138,11 +139,13 @@ class Splitter:
         if is_wide(size, width, k):
             rows, weights = self._sample(node, None, size)
             return kmeans(rows, k, effort="fast", weights=weights, seed=self._seed).centers
-        origin = self._x[self.order[node.start]].astype(np.float64)
         # The starts may take about as long as routing the node's rows will.
         few = min(size, max(min(512, 2**19 // width), 32 * k, min(size, node.size // 4) // 16))
         starts = self._draws[: max(2, (_START_WORK // (width + 6) + node.size // 2) // (few * k))]
-        rows, weights = self._sample(node, origin, few)
+        rows, weights = self._sample(node, None, few)
+        # Single moves lose digits to an offset. This takes it out, and makes no value larger.
+        origin = np.clip(0, rows.min(axis=0), rows.max(axis=0)).astype(np.float64)
+        rows = rows - origin
         is_major = node.size > _MAJOR_SHARE * len(self._x)
         looks_ahead = levels_below and (is_major or node.size * (width + 6) > _LOOKING_WORK)
         if looks_ahead:
@@ -167,7 +170,7 @@ class Splitter:
         Where few rows lie near a boundary, a larger sample would not move it.
         """
         if size * (len(origin) + _VALUES_PER_ROW) < _STEPPED_VALUES or len(centers) <= 2:
-            # Rows in float32 need no shift, since the centres have far more digits.
+            # Rows in float32 stay so: their offset cannot be large for float64 centres.
             shift = origin if self._x.dtype == np.float64 else None
             fit = SmallFit(*self._sample(node, shift, size), len(centers))
             rest = origin if shift is None else 0
@@ -221,10 +224,10 @@ class Splitter:
 
 
 def _two_levels(node: Node) -> tuple[int, float]:
-    """How many clusters a node's split and those of its children make, and what they gain."""
-    children = node.children or ()
-    leaves = sum(len(child.children or [child]) for child in children)
-    return leaves, node.gain + sum(child.gain for child in children)
+    """How many clusters a node's split and those of its children make, and their cost."""
+    leaves = [leaf for child in node.children or () for leaf in child.children or [child]]
+    costs = (leaf.squares - leaf.size * np.square(leaf.mean - leaf.guide).sum() for leaf in leaves)
+    return len(leaves), float(sum(costs))
 
 
 @lean_kernel

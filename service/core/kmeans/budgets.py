@@ -52,8 +52,11 @@ class Budget:
         has_one_round = self.chains > 1 and len(self.rounds) == 1
         return _QUICK_FIRST if has_one_round and affordable >= sum(_QUICK_FIRST) else self.rounds
 
-    def retry_rounds(self, n: int, k: int) -> int:
-        """The most rounds of further searches. One is cheap beside steps over far more rows."""
+    def persistence(self, n: int, k: int) -> int:
+        """Where clusters are weak: the most rounds of further searches, and the factor of `ramp`.
+
+        It grows with the rows, beside whose steps a round is then cheap.
+        """
         return min(3, 1 + n // (24 * self.searched_rows(n, k)))
 
     def sample_size(self, k: int) -> int:
@@ -137,6 +140,11 @@ def greedy_contest(k: int, d: int) -> tuple[int, int]:
     return judges, min(16, 2 + 20_000_000 // (judges * k * (d + 16)))
 
 
+def few_rows(k: int) -> int:
+    """Enough to place centres roughly. Fewer per centre above k = 512, as work grows with k²."""
+    return min(8 * k, 4 * k + 2048)
+
+
 def most_summary_rows(n: int, k: int) -> int:
     """The size of the largest summary of `n` rows that helps to place `k` centres."""
     return min(n // 4, 512, 16 * k + 64)
@@ -158,7 +166,7 @@ def seconds(n: int, d: int, k: int, effort: Effort) -> float:
     searching = 0.0
     if budget:
         searching = budget.search_work(n, d, k) + budget.chains * budget.swap_allowance / 2
-        searching *= 1 + budget.retries * budget.retry_rounds(n, k) * budget.may_retry(n, d, k)
+        searching *= 1 + budget.retries * budget.persistence(n, k) * budget.may_retry(n, d, k)
     elif k <= MOST_GREEDY_CENTERS:
         searching = k * math.prod(greedy_contest(k, d)) * (d + 16) / 10
     return 1e-9 * (searching + (2 if effort == "fast" else 20) * pass_work(n, d, k))
@@ -180,7 +188,9 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     if d == 1:
         return total + 100 * n
     searched = budget.searched_rows(n, k)
-    part = min(searched, max(searched // 3, 8 * k, SUMMED_ROWS * most_summary_rows(searched, k)))
+    part = min(
+        searched, max(searched // 3, few_rows(k), SUMMED_ROWS * most_summary_rows(searched, k))
+    )
     drawn = max(searched, min(n, budget.averaged_rows))
     total += 160 * drawn + (part + drawn * (searched < n)) * d * itemsize
     if budget.may_retry(n, d, k):

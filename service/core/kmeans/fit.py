@@ -79,7 +79,7 @@ def kmeans(
         lloyd = _search(x, weights, k, initial_centers, init, budget, label_rows, random, searching)
         may_retry = initial_centers is None and budget.may_retry(len(x), x.shape[1], k)
         if may_retry and explains_little(lloyd.totals):
-            ramp *= budget.retry_rounds(len(x), k)  # Such data has long, flat stretches.
+            ramp *= budget.persistence(len(x), k)  # Such data has long, flat stretches.
             better = search_again(lloyd.totals, weights, budget, random)
             if better is not None:
                 del lloyd

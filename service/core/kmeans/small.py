@@ -1,6 +1,7 @@
 """k-means on few rows, for methods that need thousands of such fits and no cost per call.
 
-Rows have positive weights. Randomness comes as arrays of uniform `draws`.
+Rows are float64, or for `settled` also float32, with positive weights. Randomness comes as arrays
+of uniform `draws`.
 """
 
 import numpy as np

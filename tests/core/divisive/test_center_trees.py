@@ -167,6 +167,20 @@ def test_a_far_first_row_does_not_blur_the_others_in_float32(rows, width, branch
     assert tree.distances @ tree.distances < 1.02 * others
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("far", [1e8, 1e10, 1e20, 1e139])
+@pytest.mark.parametrize("far_rows", [slice(0, 1), slice(5, 6), slice(0, 2000)])
+def test_far_rows_take_one_child_and_leave_the_others_their_leaves(far_rows, far, depth):
+    for seed in range(6):
+        x = np.random.default_rng(seed).normal(size=(3000, 2))
+        x[far_rows] = far
+        near = x[:, 0] != far
+        tree, alone = hierarchical_kmeans(x, 3, depth), KMeans(2 * 3 ** (depth - 1), random_state=0)
+        assert len(tree.centers) == 1 + alone.n_clusters
+        assert squared_error(x[near], tree.labels[near]) < 1.15 * alone.fit(x[near]).inertia_
+        np.testing.assert_array_equal(descend(x, tree.guides, tree.links), tree.labels)
+
+
 @pytest.mark.parametrize("scale", [2.0**-430, 2.0**430])
 def test_a_tree_does_not_depend_on_the_unit(scale):
     x = np.random.default_rng(0).random((3000, 6))

@@ -101,3 +101,11 @@ def test_merging_equal_clusters_is_wards_method(width, k):
     centers, mass = np.random.default_rng(k).normal(size=(30, width)), np.ones(30)
     apart = cdist(merge_down(centers, mass, k), plain_ward(centers, mass, k))
     np.testing.assert_allclose(apart.min(axis=0), 0, atol=1e-12)
+
+
+def test_a_table_of_many_wide_rows_is_symmetric_and_has_about_six_digits():
+    x = np.random.default_rng(0).normal(size=(600, 600))
+    x[100:110], x[7] = x[0], 50
+    table = distance_table(x)[:, : len(x)]
+    np.testing.assert_array_equal(table, table.T)
+    np.testing.assert_allclose(table, cdist(x, x, "sqeuclidean"), rtol=1e-5, atol=0)

@@ -55,7 +55,10 @@ class _Scratch(NamedTuple):
 
 
 def distance_table(x: Floats) -> Floats:
-    """The squared distances between all rows, with zeros that pad each line to whole vectors."""
+    """The squared distances between all rows, with zeros that pad each line to whole vectors.
+
+    Those of many wide rows have only about six digits, which is enough to guide a search.
+    """
     table = aligned_full((len(x), len(x) + -len(x) % _RUN), 0)
     tiles = Tiles(coordinate_space(x, SQUARED), rough=True)
 

@@ -60,7 +60,7 @@ def search_again(
         return settled.means, settled.iterations > _MANY_STEPS
 
     least, best = first.least_cost, None
-    for _ in range(budget.retry_rounds(n, k)):
+    for _ in range(budget.persistence(n, k)):
         attempts = parallel.map_items(attempt, random.spawn(budget.retries))
         for centers, _ in attempts:
             totals = nearest_totals(x, centers, weights)

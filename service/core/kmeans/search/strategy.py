@@ -13,6 +13,7 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import (
     Budget,
+    few_rows,
     most_summary_rows,
     pass_work,
     plan_swaps,
@@ -93,16 +94,11 @@ def _summary_rows(n: int, d: int, k: int, work: float) -> int:
     return rows if rows >= least and summary_work(n, d, rows) <= work / 2 else 0
 
 
-def _few_rows(k: int) -> int:
-    """Enough to place centres roughly. Fewer each for a large k, whose square the work follows."""
-    return min(8 * k, 4 * k + 2048)
-
-
 def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Generator) -> Floats:
     """`given`, or k-means++ on a few rows per centre: the search mends whatever those miss."""
     if given is not None:
         return given
-    size = max(2048, _few_rows(k))
+    size = max(2048, few_rows(k))
     if len(sample.x) > 2 * size:
         few = sample.x[draw_evenly(len(sample.x), sample.weights, size, random)]
         if len(picks := plus_plus(few, None, k, random)) == k:
@@ -112,7 +108,7 @@ def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Genera
 
 def _in_haste(sample: Sample, centers: Floats, tol: float, random: np.random.Generator) -> Floats:
     """One breath on a third of the rows, and one pass over all; more where clusters overlap."""
-    size = max(len(sample.x) // 3, _few_rows(len(centers)))
+    size = max(len(sample.x) // 3, few_rows(len(centers)))
     part = sample
     if size < len(sample.x):
         part = even_sample(sample.x, draw_evenly(len(sample.x), sample.weights, size, random))
