@@ -140,11 +140,6 @@ def greedy_contest(k: int, d: int) -> tuple[int, int]:
     return judges, min(16, 2 + 20_000_000 // (judges * k * (d + 16)))
 
 
-def few_rows(k: int) -> int:
-    """Enough to place centres roughly. Fewer per centre above k = 512, as work grows with k²."""
-    return min(8 * k, 4 * k + 2048)
-
-
 def most_summary_rows(n: int, k: int) -> int:
     """The size of the largest summary of `n` rows that helps to place `k` centres."""
     return min(n // 4, 512, 16 * k + 64)
@@ -188,9 +183,7 @@ def memory_bytes(n: int, d: int, itemsize: int, k: int, effort: Effort) -> int:
     if d == 1:
         return total + 100 * n
     searched = budget.searched_rows(n, k)
-    part = min(
-        searched, max(searched // 3, few_rows(k), SUMMED_ROWS * most_summary_rows(searched, k))
-    )
+    part = min(searched, max(searched // 3, 8 * k, SUMMED_ROWS * most_summary_rows(searched, k)))
     drawn = max(searched, min(n, budget.averaged_rows))
     total += 160 * drawn + (part + drawn * (searched < n)) * d * itemsize
     if budget.may_retry(n, d, k):

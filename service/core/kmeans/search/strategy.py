@@ -13,7 +13,6 @@ import numpy as np
 from service.core.arrays import Floats
 from service.core.kmeans.budgets import (
     Budget,
-    few_rows,
     most_summary_rows,
     pass_work,
     plan_swaps,
@@ -98,7 +97,7 @@ def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Genera
     """`given`, or k-means++ on a few rows per centre: the search mends whatever those miss."""
     if given is not None:
         return given
-    size = max(2048, few_rows(k))
+    size = max(2048, min(8 * k, 4 * k + 2048))  # Fewer each above k = 512: work grows with k².
     if len(sample.x) > 2 * size:
         few = sample.x[draw_evenly(len(sample.x), sample.weights, size, random)]
         if len(picks := plus_plus(few, None, k, random)) == k:
@@ -108,7 +107,7 @@ def _seed(sample: Sample, k: int, given: Floats | None, random: np.random.Genera
 
 def _in_haste(sample: Sample, centers: Floats, tol: float, random: np.random.Generator) -> Floats:
     """One breath on a third of the rows, and one pass over all; more where clusters overlap."""
-    size = max(len(sample.x) // 3, few_rows(len(centers)))
+    size = max(len(sample.x) // 3, 8 * len(centers))
     part = sample
     if size < len(sample.x):
         part = even_sample(sample.x, draw_evenly(len(sample.x), sample.weights, size, random))
