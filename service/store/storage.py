@@ -44,7 +44,6 @@ class StorageDownError(OSError):
 class Storage(ABC):
     def __init__(self, settings: StorageSettings) -> None:
         self._root = settings.local_root
-        self._sign_of_mounting = None if settings.is_bucket else str(self._root / IDENTITY_FILE)
         self._scratch = disk.Scratch(self._root / ".scratch")
         if (reserve_bytes := settings.reserve_bytes) is None:
             reserve_bytes = min(1 << 30, shutil.disk_usage(self._root).total // 10)
@@ -110,10 +109,8 @@ class Storage(ABC):
         if self.room() + (self.reserve_bytes // 2 if promised else 0) < size:
             raise disk_full()
 
-    def require_mounted(self) -> None:
-        """An unmounted folder would otherwise pass for an empty one."""
-        if self._sign_of_mounting and not os.access(self._sign_of_mounting, os.F_OK):
-            raise StorageDownError("the storage folder is not there")
+    def require_mounted(self) -> None:  # noqa: B027 (a bucket is not mounted)
+        """Raise if storage shows, without a request over the network, that it is away."""
 
     def is_up(self) -> bool:
         try:
@@ -171,6 +168,10 @@ class FolderStorage(Storage):
             NewFile(staged).complete([identity.encode()])
             os.link(staged, self._root / IDENTITY_FILE)
         disk.sync_folder(self._root)
+
+    def require_mounted(self) -> None:
+        if not os.access(self._root / IDENTITY_FILE, os.F_OK):  # Or it would pass for empty.
+            raise StorageDownError("the storage folder is not there")
 
     def _prepare(self, key: str) -> Path:
         target = self._root / key

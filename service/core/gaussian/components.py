@@ -11,6 +11,7 @@ from service.core.covariance.rank import RANK_TOLERANCE
 from service.core.covariance.tiles import padded_width
 from service.core.runtime import parallel, simd
 from service.core.runtime.compiler import kernel, spliced_kernel
+from service.core.runtime.vector_pairs import store_pair
 
 LOG_TWO_PI = math.log(2 * math.pi)
 FARTHEST = 1e290
@@ -183,14 +184,12 @@ def _eliminate(covariance: Floats, row: int, panels: Floats) -> None:
     """Write a row of Lᵀ, and of L⁻¹ left of its diagonal, unscaled, from the rows above."""
     d, half, own = len(covariance), len(panels) // 2, row // _RUN
     for panel in range(own, half + own + 1):
-        at = (panel * d + row) * _RUN
         low = high = simd.splat(0.0)
         for above in range(max(0, panel - half) * _RUN, row):
             share = simd.load_splat(panels, (own * d + above) * _RUN + row % _RUN)
             source = (panel * d + above) * _RUN
             low = low - share * simd.load(panels, source)
             high = high - share * simd.load(panels, source + _LANES)
-        simd.store(panels, at, low)
-        simd.store(panels, at + _LANES, high)
+        store_pair(panels, (panel * d + row) * _RUN, low, high)
     for column in range(np.uintp(row), np.uintp(d)):
         panels[column // _RUN, row, column % _RUN] += covariance[row, column]

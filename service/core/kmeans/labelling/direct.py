@@ -39,7 +39,7 @@ def direct_work(n: int, d: int, k: int) -> float:
 
 def beats_screening(n: int, d: int, k: int) -> bool:
     """Whether this way is the quickest even for many rows."""
-    return k <= 2 * LANES if _is_tiled(n, d) else k * (d + 14) < 1.75 * d + 28
+    return k <= (2 * LANES if _is_tiled(n, d) else 1)
 
 
 def label_directly(x: Floats, centers: Floats, answers: Answers) -> None:

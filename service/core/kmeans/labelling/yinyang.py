@@ -75,7 +75,7 @@ class Labeller:
         self._chunk = min(_CHUNK_ROWS, _WORD_ROWS * (n // 512 + 1))
         # For each chunk of rows: the lower bounds of each group, then the upper bounds.
         self._layout = (((k - 1) >> self._group_bits) + 2, self._chunk)
-        self._scratches: dict[int, _Scratch] = {}
+        self._this_thread = threading.local()
         chunks = -(-n // self._chunk)
         self._bounds = np.zeros((chunks, *self._layout), np.float32) if keep_bounds else None
 
@@ -125,9 +125,10 @@ class Labeller:
 
     def _scratch(self) -> _Scratch:
         """This thread's own. Making one costs as much as a late step over thousands of rows."""
-        if (thread := threading.get_ident()) not in self._scratches:
-            self._scratches[thread] = self._new_scratch()
-        return self._scratches[thread]
+        scratch: _Scratch | None = getattr(self._this_thread, "scratch", None)
+        if scratch is None:
+            scratch = self._this_thread.scratch = self._new_scratch()
+        return scratch
 
     def _new_scratch(self) -> _Scratch:
         width = self._chunk + 2 * TILE_ROWS

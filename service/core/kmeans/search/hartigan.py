@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats, Index, Ints
-from service.core.distance.pair import LANES, squared_distance
+from service.core.distance.pair import LANES, copy_row, squared_distance
 from service.core.runtime import simd
 from service.core.runtime.compiler import inline_kernel, lean_kernel
 
@@ -118,8 +118,7 @@ def sweep(x: Floats, weights: Floats, draft: Draft, columns: Floats, before: Flo
     centers, mass, drift, links, spans, ledger = draft
     (n, d), k = x.shape, len(centers)
     for cluster in range(k):
-        for column in range(d):
-            before[cluster, column] = centers[cluster, column]
+        copy_row(centers, cluster, before, cluster)
         if len(columns):
             mirror(centers, mass, cluster, columns)
     saved, offers, moves, near_drift = 0.0, 0, 0, 0

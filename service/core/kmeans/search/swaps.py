@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.arrays import Floats
-from service.core.distance.pair import squared_distance
+from service.core.distance.pair import copy_row, squared_distance
 from service.core.kmeans.search.annealing import DRAWS, choose_swap, is_accepted, is_hopeless
 from service.core.kmeans.search.hartigan import (
     COST,
@@ -54,8 +54,7 @@ def _copy(source: Draft, target: Draft) -> None:
     """Copy all but the work spent."""
     for cluster in range(len(source.mass)):
         target.mass[cluster], target.drift[cluster] = source.mass[cluster], source.drift[cluster]
-        for column in range(source.centers.shape[1]):
-            target.centers[cluster, column] = source.centers[cluster, column]
+        copy_row(source.centers, cluster, target.centers, cluster)
     for side in range(2):
         for row in range(source.links.shape[1]):
             target.links[side, row] = source.links[side, row]
@@ -71,8 +70,7 @@ def _swap(
     """Hand a cluster's rows to their rivals, and found it anew on row `seed`, if that can leave."""
     centers, mass, drift, links, spans, ledger = draft
     for other in range(len(centers)):
-        for column in range(x.shape[1]):
-            before[other, column] = centers[other, column]
+        copy_row(centers, other, before, other)
     for row in range(len(x)):
         if links[OWN, row] == cluster:
             rival, weight = np.int64(links[RIVAL, row]), weights[row]
@@ -88,8 +86,7 @@ def _swap(
     ledger[COST] -= weight * fall
     shift_mean(x, seed, -weight, centers, mass, own)
     links[OWN, seed], links[RIVAL, seed], mass[cluster] = cluster, own, weight
-    for column in range(x.shape[1]):
-        centers[cluster, column] = x[seed, column]
+    copy_row(x, seed, centers, cluster)
 
     for row in range(len(x)):
         if squared_distance(x, row, centers, cluster) < spans[RIVAL, row] ** 2 and row != seed:
